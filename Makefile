@@ -9,21 +9,33 @@ unexport PYTHONDONTWRITEBYTECODE  # the install compiles nothing, so every start
 FOLDERS := state models streams ops
 LINKED := $(shell find $(FOLDERS) -type f ! -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
 
-.PHONY: help demo test lint kafka bench clean
+# Tests that ARGS picks, by path or with -k, are run whether they are slow or not.
+PATHS := $(filter tests tests/% ./tests/% $(CURDIR)/tests/%,$(subst ',,$(subst ",,$(ARGS))))
+QUICK := $(if $(PATHS)$(filter -k%,$(ARGS)),,-m "not slow")
+
+.PHONY: help demo test test-slow test-bounds lint kafka bench clean
 
 help:
-	@echo "make demo    run the whole system on an embedded broker, for about 30 s"
-	@echo "make test    run the tests; those that need Java or Chromium skip, and say why, without them"
-	@echo "make lint    run ruff and mypy"
-	@echo "make kafka   run Apache Kafka on 127.0.0.1:9092 (needs Java 17 and Maven)"
-	@echo "make bench   run the benchmarks (needs Java 17 and Maven)"
+	@echo "make demo         run the whole system on an embedded broker, for about 30 s"
+	@echo "make test         run all but the slow tests; those that need Java or Chromium skip, and say why, without them"
+	@echo "make test-slow    run the slow tests, such as upgrades from earlier releases"
+	@echo "make test-bounds  run the tests of state and models, with every index in a kernel checked"
+	@echo "make lint         run ruff and mypy"
+	@echo "make kafka        run Apache Kafka on 127.0.0.1:9092 (needs Java 17 and Maven)"
+	@echo "make bench        run the benchmarks (needs Java 17 and Maven)"
 	@echo "Pass options as in: make demo ARGS='--seconds 60'"
 
 demo: $(VENV)/base.$(LINKED)
 	@$(BIN)/freshrecall demo $(ARGS)
 
 test: $(VENV)/test.$(LINKED)
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest $(QUICK) $(ARGS)
+
+test-slow: $(VENV)/test.$(LINKED)
+	$(BIN)/python -m pytest -m slow $(ARGS)
+
+test-bounds: $(VENV)/test.$(LINKED)
+	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest $(if $(PATHS),,tests/state tests/models) $(QUICK) $(ARGS)
 
 lint: $(VENV)/lint.$(LINKED)
 	$(BIN)/ruff check .
