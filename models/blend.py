@@ -6,9 +6,8 @@ set priors makes the blend sensible before any training, which `models.lessons` 
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from zlib import crc32
 
 import numpy as np
@@ -17,7 +16,7 @@ from freshrecall.models.channel import Channel
 from freshrecall.models.network import Scorer, initial_parameters, logits, network, softmax
 from freshrecall.models.pool import POOL, Pool
 from freshrecall.models.world import World
-from freshrecall.state.arrays import Array, zeros
+from freshrecall.state.arrays import Array, Arrays, zeros
 from freshrecall.state.kernel import bind, inlined, kernel
 from freshrecall.state.lanes import LANES, Lanes, larger, load, log2, root, smaller, spread, store, where_positive
 
@@ -72,17 +71,16 @@ def _score(model: Model, pool: Pool) -> None:
     softmax(scores, size)
 
 
-def _carried_over(saved: Any, fresh: dict[str, Array], names: Array) -> dict[str, Array | None]:
-    """The blend's saved arrays, fitted to another set of channels. A new input starts with no weight."""
-    old = saved["blend.inputs"].tolist()
+def _carry_over(arrays: Arrays, state: dict[str, Array], names: Array) -> None:
+    """Fills `state` from the blend's saved arrays, fitted to other channels. A new input has no weight."""
+    old = arrays.saved("blend.inputs").tolist()
     kept = [at for at, name in enumerate(names.tolist()) if name and name in old]
     came_from = [old.index(name) for name in names[kept].tolist()]
-    carried: dict[str, Array | None] = {name: None for name in saved if name.startswith("blend.")}
-    for name, array in fresh.items():
-        new, before = array.copy() if name == "scales" else np.zeros_like(array), saved[f"blend.{name}"]
+    for name, new in state.items():
+        before = arrays.saved(f"blend.{name}")
+        if name != "scales":
+            new[:] = 0
         new[:, kept], new[:, len(names) :] = before[:, came_from], before[:, len(old) :]
-        carried[f"blend.{name}"] = new
-    return carried
 
 
 class Blend:
@@ -96,9 +94,10 @@ class Blend:
         scales[_VARIANCE] = 16
         state = {"network": parameters, "linear": linear, "scales": scales}
         state |= {"served_network": parameters[:1].copy(), "served_linear": linear[:1].copy()}
-        self.rewired = not np.array_equal(arrays.saved.get("blend.inputs", names), names)
+        self.rewired = arrays.is_restored("blend") and not np.array_equal(arrays.saved("blend.inputs"), names)
         if self.rewired:
-            arrays.saved = ChainMap(_carried_over(arrays.saved, state, names), arrays.saved)  # type: ignore[arg-type]
+            _carry_over(arrays, state, names)
+            arrays.restart("blend")
         for name, array in (state | {"inputs": names}).items():
             arrays.adopt(f"blend.{name}", array)
         self.trained = Scorer(network(parameters, width, POOL), linear)

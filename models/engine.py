@@ -86,6 +86,10 @@ class Engine:
         self._retry_ticks = self._retries.column("retries.ticks", np.int64)
 
         names = ["trending", *(name for name in CHANNEL_NAMES if name in settings.channels and name != "trending")]
+        if saved is not None:
+            before = {name.decode() for name in self._arrays.saved("channels").tolist()}
+            self._arrays.restart("channels", *before.symmetric_difference(names))
+        self._arrays.adopt("channels", np.array(sorted(names), "S64"))
         classes = [channel_class(name) for name in names]
         columns = np.cumsum([0, *(len(kind.inputs) for kind in classes)]).tolist()
         candidates, door = pool(len(names) + 1, -(-columns[-1] // LANES) * LANES), gate(world)
@@ -106,7 +110,7 @@ class Engine:
         self._observe = bind(
             observe.observe, world.tables, self.sampler, self._inbox, self._examples, self.lessons.visit
         )
-        self._arrays.saved = {}
+        self._arrays.finish()
 
     # Records
 

@@ -77,7 +77,7 @@ class VectorChannel(Channel):
     def __init__(self, wiring: Wiring) -> None:
         super().__init__(wiring)
         world, _, pool, gate, place = wiring
-        self.is_new = f"{self.name}.index.meta" not in world.arrays.saved
+        self.is_new = not world.arrays.is_restored(self.name)
         self.index, self.vector, self.stale = ivf.index(world, self.name), zeros(WIDTH), zeros(TICK, np.int32)
         self._meta = self.index.meta[0]
         self._search = bind(search, self.index, self.vector, pool, gate, place)

@@ -14,7 +14,7 @@ from freshrecall.state.checkpoints import Checkpoints
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.saved import Saved
 from freshrecall.state.snapshots import read_snapshot, replacing, write_chunks, write_snapshot
-from freshrecall.streams.header import Header
+from freshrecall.streams.header import open_state
 
 PATIENCE = 300.0  # seconds of silence; a worker writes a checkpoint before it sends the first byte
 
@@ -57,7 +57,7 @@ def restore(source: str, data_dir: Path, token: str | None = None, *, replace: b
         try:
             if saved is None:
                 saved = _download(source, download, token)
-            Header.decode(saved.header)  # refuses what no worker could load
+            open_state(saved)  # refuses what no worker could load
             return store.save(saved, replace=True).state_bytes
         finally:
             download.unlink(missing_ok=True)

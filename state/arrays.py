@@ -14,10 +14,10 @@ from math import prod
 from typing import Any
 
 import numpy as np
-import xxhash
 from numpy.typing import DTypeLike, NDArray
 
 from freshrecall.state.errors import FreshrecallError
+from freshrecall.state.saved import digest_of, missing_array
 
 Array = NDArray[Any]
 
@@ -48,11 +48,39 @@ def record(**fields: str) -> np.dtype[Any]:
 
 
 class Arrays:
-    """Creates arrays, fills them from a saved state, and lists the parts in use."""
+    """Creates arrays, fills them from a saved state, and lists the parts in use.
+
+    An array's owner is its name up to the first dot. A saved state must hold every array that is created, and no
+    other, except those of owners that are named to `restart`.
+    """
 
     def __init__(self, saved: Mapping[str, Array] | None = None) -> None:
-        self.saved = saved or {}
+        self._saved = saved
+        self._restarted: set[str] = set()
         self._arrays: dict[str, tuple[Array, Callable[[], int] | None]] = {}
+
+    def restart(self, *owners: str) -> None:
+        """These owners' arrays start empty, and whatever was saved under their names is left out."""
+        self._restarted.update(owners)
+
+    def is_restored(self, name: str) -> bool:
+        """Whether an array, or an owner's arrays, come from the saved state."""
+        return self._saved is not None and name.partition(".")[0] not in self._restarted
+
+    def saved(self, name: str) -> Array:
+        if self._saved is None or name not in self._saved:
+            raise missing_array(name)
+        return self._saved[name]
+
+    def finish(self) -> None:
+        """Call it once all arrays are created. Lets go of the saved state."""
+        unexpected = [name for name in self._saved or () if self.is_restored(name) and name not in self._arrays]
+        if unexpected:
+            raise FreshrecallError(
+                f"The saved state holds arrays that this build does not know: {', '.join(sorted(unexpected))}. "
+                "Open it with the build that wrote it"
+            )
+        self._saved = None
 
     def add(
         self,
@@ -63,18 +91,21 @@ class Arrays:
     ) -> Array:
         """A new array. `used` tells how many leading rows hold anything; a saved one may exceed `shape`."""
         shape = (shape,) if isinstance(shape, int) else shape
-        saved = self.saved.get(name)
+        saved = self.saved(name) if self.is_restored(name) else None
         # When a cap was lowered, the saved rows keep their numbers and the cap's room comes on top.
         extra = len(saved) if saved is not None and used else 0
         return self._keep(name, zeros((shape[0] + extra, *shape[1:]), dtype), used, saved)
 
     def adopt(self, name: str, array: Array, used: Callable[[], int] | None = None) -> Array:
         """Makes an existing array part of the state. Saved values replace its own."""
-        return self._keep(name, array, used, self.saved.get(name))
+        return self._keep(name, array, used, self.saved(name) if self.is_restored(name) else None)
 
     def _keep(self, name: str, array: Array, used: Callable[[], int] | None, saved: Array | None) -> Array:
+        if name in self._arrays:
+            raise ValueError(f"two arrays are named {name}")
         if saved is not None:
-            if (saved.dtype, saved.shape[1:]) != (array.dtype, array.shape[1:]) or len(saved) > len(array):
+            fits = len(saved) <= len(array) if used else len(saved) == len(array)
+            if (saved.dtype, saved.shape[1:]) != (array.dtype, array.shape[1:]) or not fits:
                 raise FreshrecallError(
                     f"the stored array {name} ({saved.dtype}, {saved.shape}) does not fit this version of freshrecall; "
                     "open it with the version that wrote it"
@@ -87,8 +118,4 @@ class Arrays:
         return {name: array[: used()] if used else array for name, (array, used) in self._arrays.items()}
 
     def digest(self) -> str:
-        digest = xxhash.xxh3_128()
-        for name, array in sorted(self.views().items()):
-            digest.update(f"{name}:{len(array)}:".encode())
-            digest.update(array.reshape(-1).view(np.uint8).data)
-        return digest.hexdigest()
+        return digest_of(self.views())

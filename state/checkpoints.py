@@ -29,7 +29,7 @@ from freshrecall.state.generations import (
     page_key,
     read_pages,
 )
-from freshrecall.state.saved import Arrays, DamagedError, Layout, Saved, pages_of, raw_bytes
+from freshrecall.state.saved import FORMAT_VERSION, Arrays, DamagedError, Layout, Saved, pages_of, raw_bytes
 
 __all__ = ["CheckpointError", "Checkpoints", "Written"]
 
@@ -120,7 +120,7 @@ class Checkpoints:
         started = time.perf_counter()
         with self._new_generation() as writer:
             arrays = {name: StoredArray(saved.layouts[name], writer.add_all(saved.pages(name))) for name in saved}
-            self._commit(writer, saved.header, arrays, 1 if replace else KEPT)
+            self._commit(writer, Manifest(saved.header, arrays, {}, saved.version), 1 if replace else KEPT)
         return Written(writer.bytes, saved.nbytes, time.perf_counter() - started)
 
     def save_live(self, lock: AbstractContextManager[object], capture: Callable[[], tuple[bytes, Arrays]]) -> Written:
@@ -156,7 +156,7 @@ class Checkpoints:
                     arrays[name] = StoredArray(Layout.of(array), pages.get(name, []), patch)
                 pause = time.perf_counter() - locked
             # 3. Make it durable, in one step.
-            self._commit(writer, header, arrays, KEPT)
+            self._commit(writer, Manifest(header, arrays, {}, FORMAT_VERSION), KEPT)
         state_bytes = sum(array.layout.nbytes for array in arrays.values())
         return Written(writer.bytes, state_bytes, time.perf_counter() - started, pause)
 
@@ -203,7 +203,9 @@ class Checkpoints:
 
     def _saved(self, manifest: Manifest) -> Saved:
         layouts = {name: array.layout for name, array in manifest.arrays.items()}
-        return Saved(manifest.header, layouts, lambda name: read_pages(manifest.arrays[name], self._fetch))
+        return Saved(
+            manifest.header, layouts, lambda name: read_pages(manifest.arrays[name], self._fetch), manifest.version
+        )
 
     def _reusable_pages(self) -> dict[bytes, PageRef]:
         """The newest checkpoint's pages, less those in generations that should be emptied."""
@@ -241,11 +243,10 @@ class Checkpoints:
             finally:
                 path.unlink(missing_ok=True)
 
-    def _commit(self, writer: GenerationWriter, header: bytes, arrays: dict[str, StoredArray], kept: int) -> None:
+    def _commit(self, writer: GenerationWriter, manifest: Manifest, kept: int) -> None:
         known = {writer.number: Generation(self._clock(), writer.pages)}
         for earlier in self._manifests.values():
             known |= earlier.generations
-        manifest = Manifest(header, arrays, {})
         manifest.generations = {n: known[n] for n in {writer.number} | {ref.generation for ref in manifest.refs()}}
         writer.finish(manifest)
         ingestion = IngestExternalFileOptions()

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from rocksdict import Options, SstFileWriter
 from xxhash import xxh3_128_digest
 
-from freshrecall.state.saved import FORMAT_VERSION, LINE_BYTES, PAGE_BYTES, DamagedError, Layout, Page, require_version
+from freshrecall.state.saved import LINE_BYTES, PAGE_BYTES, DamagedError, Layout, Page, require_version
 
 MANIFEST_KEY = b"manifest"  # sorts after every page's key
 LINES_PER_PAGE = PAGE_BYTES // LINE_BYTES
@@ -53,6 +53,7 @@ class Manifest(Struct):
     header: bytes
     arrays: dict[str, StoredArray]
     generations: dict[int, Generation]  # its own, and those that hold its pages
+    version: int = 1  # the format; stored ahead of the rest too, so that any release can read it
 
     def refs(self) -> Iterator[PageRef]:
         for array in self.arrays.values():
@@ -61,7 +62,7 @@ class Manifest(Struct):
                 yield from array.patch.lines + array.patch.data
 
     def encode(self) -> bytes:
-        body = FORMAT_VERSION.to_bytes(4, "big") + msgspec.msgpack.encode(self)
+        body = self.version.to_bytes(4, "big") + msgspec.msgpack.encode(self)
         return body + xxh3_128_digest(body)
 
     @classmethod

@@ -8,21 +8,24 @@ from __future__ import annotations
 import ast
 import math
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from numpy.typing import NDArray
+from xxhash import xxh3_128
 
 from freshrecall.state.errors import FreshrecallError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # of checkpoints, snapshots and journal entries alike
 PAGE_BYTES = 64 * 1024  # small enough that storing one holds the GIL for tens of microseconds
 LINE_BYTES = 512  # the unit in which a page is corrected if it changes while a checkpoint is written
 
 Array = NDArray[Any]
 Arrays = Mapping[str, Array]
+Document = dict[str, Any]  # a header or a journal entry, as plain values
 Page = bytes | bytearray | memoryview
 
 
@@ -55,7 +58,14 @@ class Layout(Struct, frozen=True):
 class Saved(Arrays):
     """A mapping that reads an array each time that it is asked for one."""
 
-    def __init__(self, header: bytes, layouts: dict[str, Layout], pages: Callable[[str], Iterator[Page]]) -> None:
+    def __init__(
+        self,
+        header: bytes,
+        layouts: dict[str, Layout],
+        pages: Callable[[str], Iterator[Page]],
+        version: int = FORMAT_VERSION,
+    ) -> None:
+        self.version = version  # the format of the header and arrays, which a copy keeps
         self.header = header
         self.layouts = layouts
         self.pages = pages  # an array's bytes; every page but the last has PAGE_BYTES
@@ -89,6 +99,48 @@ class Saved(Arrays):
         return len(self.layouts)
 
 
+class LazyArrays(Arrays):
+    """A saved state as migrations reshape it. Arrays are still read one at a time, so memory is not doubled."""
+
+    def __init__(self, saved: Arrays) -> None:
+        self._readers: dict[str, Callable[[], Array]] = {name: partial(saved.__getitem__, name) for name in saved}
+
+    def put(self, name: str, read: Callable[[], Array]) -> None:
+        self._readers[name] = read
+
+    def take(self, name: str) -> Callable[[], Array]:
+        """Removes an array, and gives the function that reads it."""
+        if name not in self._readers:
+            raise missing_array(name)
+        return self._readers.pop(name)
+
+    def __getitem__(self, name: str) -> Array:
+        return self._readers[name]()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._readers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._readers)
+
+    def __len__(self) -> int:
+        return len(self._readers)
+
+
+def missing_array(name: str) -> FreshrecallError:
+    return FreshrecallError(f"The saved state lacks the array {name}. Open it with the build that wrote it")
+
+
+def digest_of(arrays: Arrays) -> str:
+    """A hash of every name and byte."""
+    digest = xxh3_128()
+    for name in sorted(arrays):
+        array = arrays[name]
+        digest.update(f"{name}:{len(array)}:".encode())
+        digest.update(raw_bytes(array).data)
+    return digest.hexdigest()
+
+
 def raw_bytes(array: Array) -> NDArray[np.uint8]:
     """A view, never a copy."""
     if not array.flags.c_contiguous or array.dtype.hasobject:
@@ -102,8 +154,8 @@ def pages_of(raw: NDArray[np.uint8]) -> Iterator[memoryview]:
 
 
 def require_version(version: int, what: str) -> None:
-    if version != FORMAT_VERSION:
+    if not 1 <= version <= FORMAT_VERSION:
         raise FreshrecallError(
-            f"{what} has format version {version}, and this release reads version {FORMAT_VERSION}. "
+            f"{what} has format version {version}, and this release reads versions 1 to {FORMAT_VERSION}. "
             "Use the release that wrote it, or a later one"
         )

@@ -18,7 +18,7 @@ import msgspec
 from xxhash import xxh3_128, xxh3_128_digest
 
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.saved import FORMAT_VERSION, PAGE_BYTES, DamagedError, Layout, Page, Saved, require_version
+from freshrecall.state.saved import PAGE_BYTES, DamagedError, Layout, Page, Saved, require_version
 
 MAGIC = b"freshrecall snapshot\n"
 _PREFIX = struct.Struct(f">{len(MAGIC)}sII")
@@ -33,7 +33,7 @@ class _Index(msgspec.Struct):
 def snapshot_chunks(saved: Saved) -> Iterator[Page]:
     """The bytes of a snapshot file."""
     index = msgspec.msgpack.encode(_Index(saved.header, saved.layouts))
-    yield _PREFIX.pack(MAGIC, FORMAT_VERSION, len(index)) + index + xxh3_128_digest(index)
+    yield _PREFIX.pack(MAGIC, saved.version, len(index)) + index + xxh3_128_digest(index)
     for name in saved:
         digest = xxh3_128()
         for page in saved.pages(name):
@@ -109,4 +109,4 @@ def read_snapshot(path: Path, name: str | None = None) -> Saved:
             if digest.digest() != file.read(_DIGEST_BYTES):
                 raise damaged(f"the array {array} fails its checksum")
 
-    return Saved(index.header, index.layouts, pages)
+    return Saved(index.header, index.layouts, pages, version)

@@ -6,15 +6,16 @@ import msgspec
 from msgspec import Struct, field
 
 from freshrecall.models.settings import ModelSettings
+from freshrecall.models.version import MODEL_VERSION
 from freshrecall.state.errors import FreshrecallError
-
-FORMAT = 1
+from freshrecall.state.migrations import migrated_state
+from freshrecall.state.saved import Arrays, Saved
 
 
 class Header(Struct, kw_only=True):
     """With no `journal`, the state came from a file or a notebook, and can seed a new deployment."""
 
-    format: int = FORMAT
+    model: int = MODEL_VERSION  # the version in force at `position`
     settings: ModelSettings
     journal: str | None = None  # the journal topic's id
     position: int = 0  # the journal offset to apply next
@@ -23,16 +24,11 @@ class Header(Struct, kw_only=True):
     def encode(self) -> bytes:
         return msgspec.msgpack.encode(self)
 
-    @staticmethod
-    def decode(raw: bytes) -> Header:
-        try:
-            version = msgspec.msgpack.decode(raw, type=Versioned).format
-            if version != FORMAT:
-                raise FreshrecallError(f"The saved state has format {version}, and this release reads {FORMAT}")
-            return msgspec.msgpack.decode(raw, type=Header)
-        except msgspec.DecodeError as error:
-            raise FreshrecallError(f"The saved state has a header that this release cannot read: {error}") from error
 
-
-class Versioned(Struct):
-    format: int
+def open_state(saved: Saved) -> tuple[Header, Arrays]:
+    """The header and arrays of a state of any format, as this build takes them."""
+    try:
+        header, arrays = migrated_state(saved)
+        return msgspec.convert(header, Header), arrays
+    except (msgspec.DecodeError, KeyError) as error:
+        raise FreshrecallError(f"The saved state has a header that this release cannot read: {error}") from error

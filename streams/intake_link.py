@@ -112,7 +112,7 @@ class IntakeLink:
         if block.records:
             self._crashes = 0
         self._unsettled.append((position, block.number))
-        self.records += len(block.lanes) // 2
+        self.records += len(block.span_numbers) // 2
         return True
 
     def tend(self, offsets: Offsets, settled_position: int, *, ready: bool, full: bool, stopping: bool) -> None:

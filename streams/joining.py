@@ -14,7 +14,7 @@ from freshrecall.state.saved import DamagedError
 from freshrecall.state.snapshots import read_snapshot
 from freshrecall.streams.cluster import Cluster, patiently
 from freshrecall.streams.follower import Follower
-from freshrecall.streams.header import Header
+from freshrecall.streams.header import Header, open_state
 from freshrecall.streams.journal import Start
 from freshrecall.streams.replica import Replica
 
@@ -55,7 +55,7 @@ class Joining:
         try:
             download(peer, path)
             saved = read_snapshot(path)
-            if Header.decode(saved.header).journal != self._topic_id:
+            if open_state(saved)[0].journal != self._topic_id:
                 raise FreshrecallError("it follows another journal")
             store.save(saved, replace=True)
         finally:

@@ -11,9 +11,10 @@ from msgspec import Struct
 from freshrecall.models.records import Change, Events
 from freshrecall.models.settings import ModelSettings
 from freshrecall.state.errors import FreshrecallError
+from freshrecall.state.migrations import migrated_entry
+from freshrecall.state.saved import FORMAT_VERSION
 
 MAGIC = b"FRJ"
-FORMAT = 1
 
 Record = Events | Change
 Offsets = dict[str, int]  # by source, the offset to apply next
@@ -33,13 +34,13 @@ class Span(Struct, array_like=True):
 
 
 class Block(Struct, tag="block"):
-    """Input records, in the order of learning. Each event of a run counts as one record in `lanes` and `offsets`."""
+    """Input records, in the order of learning. Each event of a run counts as one record."""
 
     writer: str
     number: int  # the writer's blocks count up from 1
     spans: list[Span]
     records: list[Record]
-    lanes: bytes  # <u2 for each record: its index in `spans`
+    span_numbers: bytes  # <u2 for each record: its index in `spans`
     offsets: bytes  # <i8 for each record
     arrived: int  # the oldest Kafka timestamp, in ms
     backlog: bool  # the writer had more records waiting
@@ -66,20 +67,23 @@ _decoder: msgspec.msgpack.Decoder[Entry] = msgspec.msgpack.Decoder(Entry)
 
 
 def encode(entry: Entry) -> bytes:
-    return b"".join((MAGIC, bytes([FORMAT]), _encoder.encode(entry)))
+    return b"".join((MAGIC, bytes([FORMAT_VERSION]), _encoder.encode(entry)))
 
 
 def decode(value: bytes | None) -> Entry | None:
     """None for a message that no worker wrote."""
     if not value or not value.startswith(MAGIC) or value == MAGIC:
         return None
-    if value[len(MAGIC)] != FORMAT:
+    version, body = value[len(MAGIC)], memoryview(value)[len(MAGIC) + 1 :]
+    if not 1 <= version <= FORMAT_VERSION:
         raise FreshrecallError(
-            f"The journal has an entry of format {value[len(MAGIC)]}, and this release reads {FORMAT}. Upgrade it"
+            f"The journal has an entry of format {version}, and this release reads 1 to {FORMAT_VERSION}. Upgrade it"
         )
     try:
-        return _decoder.decode(memoryview(value)[len(MAGIC) + 1 :])
-    except msgspec.DecodeError as error:
+        if version == FORMAT_VERSION:
+            return _decoder.decode(body)
+        return _decoder.decode(_encoder.encode(migrated_entry(body, version)))
+    except (msgspec.DecodeError, KeyError) as error:
         raise FreshrecallError(
             f"The journal has an entry that this release cannot read ({error}). Run the release that wrote it"
         ) from error
@@ -97,7 +101,7 @@ def take_new(block: Block, applied: Offsets) -> list[Record]:
     floors = np.array([applied.get(span.source, 0) for span in block.spans], np.int64)
     for span in block.spans:
         applied[span.source] = max(span.end, applied.get(span.source, 0))
-    new = np.frombuffer(block.offsets, "<i8") >= floors[np.frombuffer(block.lanes, "<u2")]
+    new = np.frombuffer(block.offsets, "<i8") >= floors[np.frombuffer(block.span_numbers, "<u2")]
     return block.records if new.all() else _select(block.records, new.tolist())
 
 

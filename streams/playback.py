@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from freshrecall.models.records import Events, Request
 from freshrecall.models.settings import ModelSettings
-from freshrecall.streams.header import Header
+from freshrecall.streams.header import Header, open_state
 from freshrecall.streams.wire import Record
 
 if TYPE_CHECKING:
@@ -42,4 +42,5 @@ def resumed(saved: Saved, settings: ModelSettings) -> Engine:
     """If `settings` are all defaults, the saved ones stay, so that no channel is dropped by oversight."""
     from freshrecall.models.engine import Engine
 
-    return Engine(Header.decode(saved.header).settings if settings == ModelSettings() else settings, saved)
+    header, arrays = open_state(saved)
+    return Engine(header.settings if settings == ModelSettings() else settings, arrays)

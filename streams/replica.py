@@ -16,7 +16,7 @@ from freshrecall.models.settings import ModelSettings
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.saved import Arrays, Saved
 from freshrecall.streams.engine_lock import BUSY_READS, FairLock, Slicer
-from freshrecall.streams.header import Header
+from freshrecall.streams.header import Header, open_state
 from freshrecall.streams.journal import Block, Configure, Entry, Record, follows, take_new
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class Replica:
 
     @staticmethod
     def load(saved: Saved) -> Replica:
-        return Replica(Header.decode(saved.header), saved)
+        return Replica(*open_state(saved))
 
     def apply(self, entries: Sequence[tuple[int, Entry | None]]) -> list[Applied]:
         """Takes consecutive entries with their offsets. Their records are learned together, which is cheaper."""

@@ -18,7 +18,7 @@ from freshrecall.ops.commands.file_arguments import add_file_arguments, open_out
 from freshrecall.ops.progress import progress_bar, say, starting_engine
 from freshrecall.ops.settings import Settings, add_settings_arguments, load_settings
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.streams.header import Header
+from freshrecall.streams.header import open_state
 from freshrecall.streams.playback import apply_changes, learn_all, resumed, saved_state
 
 if TYPE_CHECKING:
@@ -150,7 +150,7 @@ def _engine(settings: ModelSettings, store: Checkpoints | None) -> Engine:
     from freshrecall.models.engine import Engine
 
     def resume(saved: Saved) -> Engine:
-        if Header.decode(saved.header).journal is not None:
+        if open_state(saved)[0].journal is not None:
             raise FreshrecallError(
                 "that --data-dir belongs to a worker, whose state must follow its journal alone. "
                 "Use `freshrecall send` to add a file to a live deployment"

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from freshrecall.models.engine import Engine
+from freshrecall.state.saved import digest_of
 from freshrecall.state.snapshots import read_snapshot
-from freshrecall.streams.header import Header
+from freshrecall.streams.header import open_state
 from tests.support.engines import ask, feed, mixed_records
 
 SAMPLE = Path(__file__).parent / "format-1"
@@ -17,8 +18,9 @@ SAMPLE = Path(__file__).parent / "format-1"
 def test_an_engine_stored_in_format_1_opens_whole_and_answers_as_it_did(tmp_path):
     (tmp_path / "engine.snapshot").write_bytes(lzma.decompress((SAMPLE / "engine.snapshot.xz").read_bytes()))
     saved, then = read_snapshot(tmp_path / "engine.snapshot"), json.loads((SAMPLE / "engine.json").read_text())
-    engine = Engine(Header.decode(saved.header).settings, saved)
-    assert engine.digest() == then["digest"]
+    assert digest_of(saved) == then["digest"]
+    header, arrays = open_state(saved)
+    engine = Engine(header.settings, arrays)
     assert [entry.item for entry in engine.history(then["user"])] == then["history"]
     for name, scores in then["scores"].items():
         answer = ask(engine, then["user"], channels=None if name == "blend" else [name], k=5)

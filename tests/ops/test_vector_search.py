@@ -8,7 +8,7 @@ from freshrecall.models.engine import Engine
 from freshrecall.ops.cli import main
 from freshrecall.ops.simulator import Shop
 from freshrecall.state.snapshots import read_snapshot
-from freshrecall.streams.header import Header
+from freshrecall.streams.header import open_state
 from tests.support.workers import wait_for
 
 PAGE = Path(__file__).parents[2] / "docs" / "milvus.md"
@@ -21,7 +21,8 @@ def test_the_documented_search_of_a_workers_milvus_agrees_with_the_engine_in_its
     worker.wait(events=2000, lag=0)
     assert main(["snapshot", str(tmp_path / "state"), "--from", worker.url]) == 0
     saved = read_snapshot(tmp_path / "state")
-    engine = Engine(Header.decode(saved.header).settings, saved)
+    header, arrays = open_state(saved)
+    engine = Engine(header.settings, arrays)
     example = re.search(r"```python\n(.*?)```", PAGE.read_text(), re.S)[1].replace("http://127.0.0.1:8080", worker.url)
     learned = time.monotonic()
 

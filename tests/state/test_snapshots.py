@@ -6,7 +6,7 @@ import pytest
 
 from freshrecall.state.checkpoints import Checkpoints
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.saved import DamagedError, Layout, Saved
+from freshrecall.state.saved import FORMAT_VERSION, DamagedError, Layout, Saved
 from freshrecall.state.snapshots import MAGIC, read_snapshot, write_snapshot
 
 SAMPLES = Path(__file__).parent / "format-1"
@@ -21,9 +21,9 @@ def described(saved):
     return saved.header, {name: (array.dtype, array.shape, array.tolist()) for name, array in saved.items()}
 
 
-def test_a_snapshot_in_format_1_is_still_read_and_still_written(tmp_path):
+def test_a_snapshot_in_format_1_is_still_read_and_a_copy_keeps_its_format(tmp_path):
     assert described(read_snapshot(SAMPLES / "state.snapshot")) == described(Saved.of(b"pinned", PINNED))
-    write_snapshot(tmp_path / "new", Saved.of(b"pinned", PINNED))
+    write_snapshot(tmp_path / "new", read_snapshot(SAMPLES / "state.snapshot"))
     assert (tmp_path / "new").read_bytes() == (SAMPLES / "state.snapshot").read_bytes()
     assert (tmp_path / "new").stat().st_mode & 0o077 == 0
 
@@ -33,6 +33,15 @@ def test_a_checkpoint_in_format_1_is_still_read(tmp_path):
     shutil.copytree(SAMPLES / "checkpoints", tmp_path / "checkpoints")
     with Checkpoints(tmp_path) as store:
         assert store.load(described) == described(Saved.of(b"pinned", PINNED))
+        assert store.load(lambda saved: saved.version) == 1
+
+
+def test_a_checkpoint_keeps_the_format_of_the_snapshot_that_it_was_restored_from(tmp_path):
+    for saved in (read_snapshot(SAMPLES / "state.snapshot"), Saved.of(b"new", PINNED)):
+        with Checkpoints(tmp_path) as store:
+            store.save(saved)
+        with Checkpoints(tmp_path) as store:
+            assert store.load(lambda stored: stored.version) == saved.version
 
 
 def test_no_changed_byte_and_no_truncation_goes_unnoticed(tmp_path):
@@ -45,8 +54,8 @@ def test_no_changed_byte_and_no_truncation_goes_unnoticed(tmp_path):
 
 
 def test_a_later_format_is_refused_by_its_number(tmp_path):
-    (tmp_path / "later").write_bytes(MAGIC + bytes([0, 0, 0, 2]) + bytes(100))
-    with pytest.raises(FreshrecallError, match="format version 2"):
+    (tmp_path / "later").write_bytes(MAGIC + bytes([0, 0, 0, FORMAT_VERSION + 1]) + bytes(100))
+    with pytest.raises(FreshrecallError, match=f"format version {FORMAT_VERSION + 1}"):
         read_snapshot(tmp_path / "later")
 
 

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from freshrecall.models.records import Events, Forget, ItemRecord, UserRecord
 from freshrecall.state.errors import FreshrecallError
+from freshrecall.state.saved import FORMAT_VERSION, Saved
 from freshrecall.streams import journal
-from freshrecall.streams.header import Header
+from freshrecall.streams.header import open_state
 from freshrecall.streams.journal import Block, Configure, Span, Start, take_new
 
 SAMPLES = Path(__file__).parent / "format-1"
@@ -67,22 +68,20 @@ def test_the_stored_journal_of_format_1_is_still_read():
     assert applied == {"t:0": 7, "c:0": 2}
     assert isinstance(configure, Configure)
     assert configure.settings.channels == ("itemcf", "mf")
-    for n, entry in enumerate([start, block, configure]):
-        assert journal.encode(entry)[:4] == (SAMPLES / f"journal-{n}.bin").read_bytes()[:4]
-    assert journal.encode(block) == (SAMPLES / "journal-1.bin").read_bytes()
+    for entry in (start, block, configure):
+        assert journal.encode(entry)[:4] == b"FRJ" + bytes([FORMAT_VERSION])
+        assert journal.decode(journal.encode(entry)) == entry
 
 
 def test_the_stored_header_of_format_1_is_still_read():
-    header = Header.decode((SAMPLES / "header.bin").read_bytes())
+    header, _ = open_state(Saved((SAMPLES / "header.bin").read_bytes(), {}, iter, version=1))
     assert (header.settings.channels, header.journal, header.position) == (("itemcf",), "j", 12)
-    assert header.offsets == {"t:0": 7}
+    assert (header.model, header.offsets) == (1, {"t:0": 7})
 
 
 def test_a_later_format_is_refused_by_name():
-    with pytest.raises(FreshrecallError, match="format 2"):
-        journal.decode(b"FRJ\x02anything")
-    with pytest.raises(FreshrecallError, match="format 2"):
-        Header.decode(b"\x81\xa6format\x02")
+    with pytest.raises(FreshrecallError, match=f"format {FORMAT_VERSION + 1}"):
+        journal.decode(b"FRJ" + bytes([FORMAT_VERSION + 1]) + b"anything")
 
 
 @pytest.mark.parametrize("value", [None, b"", b"FRJ", b'{"user": "u1", "item": "i1"}'])

@@ -22,7 +22,7 @@ def replay_journal(values):
         events = [
             e for run in block.records for e in zip(run.users, run.items, run.kinds, run.ts, run.ids, strict=True)
         ]
-        places = zip(struct.iter_unpack("<H", block.lanes), struct.iter_unpack("<q", block.offsets), strict=True)
+        places = zip(struct.iter_unpack("<H", block.span_numbers), struct.iter_unpack("<q", block.offsets), strict=True)
         for event, ((lane,), (offset,)) in zip(events, places, strict=True):
             if (place := (block.spans[lane].source, offset)) in seen:
                 repeats += 1
