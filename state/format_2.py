@@ -12,7 +12,7 @@ _MODEL_VERSION = 1  # of every build that wrote format 1
 def migrate_entry(entry: Document) -> None:
     if entry["type"] == "block":
         entry["span_numbers"] = entry.pop("lanes")
-    else:
+    elif entry["type"] == "start":
         entry["model"] = _MODEL_VERSION
 
 

@@ -197,6 +197,16 @@ class Cluster:
         by_place = {(commit.topic, commit.partition): commit for commit in commits}
         return [by_place[place.topic, place.partition] for place in asked]
 
+    def members(self, group: str) -> int:
+        """How many consumers are in the group."""
+        answer = self._admin.describe_consumer_groups([group], request_timeout=self.timeout)[group]
+        try:
+            return len(answer.result().members)
+        except KafkaException as error:
+            if error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
+                return 0
+            raise
+
     def positions(self, names: Iterable[str], group: str) -> list[Position]:
         """Where the group stands in each partition of those of the topics that exist."""
         partitions = [(name, n) for name, topic in self.describe(names).items() for n in range(topic.partitions)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Iterable
 
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
@@ -16,6 +17,7 @@ from freshrecall.streams.settings import KafkaSettings
 log = logging.getLogger(__name__)
 
 READ_BYTES = 400_000  # about one full block, or many small ones
+ENTRIES_IN_FLIGHT = 16
 
 
 class Follower:
@@ -51,8 +53,15 @@ class Follower:
                 log.warning("%s", error.str())
         return entries
 
-    def append(self, entry: Entry) -> None:
+    def append(self, entries: Iterable[Entry]) -> None:
+        """Returns once Kafka has them all."""
         outbox = Outbox(self._settings)
-        outbox.send(self._topic, journal.encode(entry), partition=0)
+        for count, entry in enumerate(entries, 1):
+            outbox.send(self._topic, journal.encode(entry), partition=0)
+            if count % ENTRIES_IN_FLIGHT == 0:
+                self._flush(outbox)
+        self._flush(outbox)
+
+    def _flush(self, outbox: Outbox) -> None:
         if not outbox.flush(60):
             raise FreshrecallError(f"Kafka took no entry for the journal {self._topic} in 60 s. Check the broker")

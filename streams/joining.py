@@ -8,15 +8,17 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from freshrecall.models.settings import ModelSettings
+from freshrecall.models.version import MODEL_VERSION
 from freshrecall.state.checkpoints import Checkpoints
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.saved import DamagedError
+from freshrecall.state.saved import DamagedError, digest_of
 from freshrecall.state.snapshots import read_snapshot
 from freshrecall.streams.cluster import Cluster, patiently
 from freshrecall.streams.follower import Follower
 from freshrecall.streams.header import Header, open_state
 from freshrecall.streams.journal import Start
-from freshrecall.streams.replica import Replica
+from freshrecall.streams.replica import Replica, refuse_later_model
+from freshrecall.streams.upgrade import Handover
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +39,14 @@ class Joining:
 
     def join(self, store: Checkpoints, peers: Sequence[str], download: Callable[[str, Path], None]) -> Replica:
         """A replica that is in step with the journal, at some position that the journal still has."""
+        replica = self._find(store, peers, download)
+        if replica.model == MODEL_VERSION:
+            return replica
+        Handover(self._cluster, self._follower, self._topic).run(replica, store)
+        del replica  # so that two are not in memory at once
+        return self._find(store, peers, download)
+
+    def _find(self, store: Checkpoints, peers: Sequence[str], download: Callable[[str, Path], None]) -> Replica:
         try:
             return self._from(store)
         except NeedsSnapshot as need:
@@ -83,18 +93,21 @@ class Joining:
             raise NeedsSnapshot(f"{have}, and the start of the journal {self._topic} has left retention")
         if damage and high == 0:
             raise damage
-        replica = self._from_start(replica, have)
+        replica = self._from_start(store, replica, have)
         if damage:
             log.error("%s; rebuilding it from the journal", have)
         return replica
 
-    def _from_start(self, seed: Replica | None, have: str) -> Replica:
+    def _from_start(self, store: Checkpoints, seed: Replica | None, have: str) -> Replica:
         seed = seed if seed and seed.engine.seq else None
-        mine = Start(self._settings, 0, "", {})
+        mine = Start(MODEL_VERSION, self._settings, 0, "", {})
         if seed:
-            mine = Start(seed.engine.settings, seed.engine.seq, seed.engine.digest(), seed.offsets)
+            mine = Start(MODEL_VERSION, seed.engine.settings, seed.engine.seq, seed.engine.digest(), seed.offsets)
         position, start = self._first_start(mine)
-        if (start.seq, start.digest) != (mine.seq, mine.digest):
+        refuse_later_model(start.model, f"The journal {self._topic}")
+        # An older build took its digest of the state as it was stored, before any migration.
+        digest = store.load(digest_of) if seed and start.model < MODEL_VERSION else mine.digest
+        if (start.seq, start.digest) != (mine.seq, digest):
             began = (
                 f"a loaded history of {start.seq:,} records" if start.seq else "nothing (an empty --data-dir can join)"
             )
@@ -103,6 +116,7 @@ class Joining:
             level = logging.WARNING if seed.journal else logging.INFO
             log.log(level, "the journal %s is new, and begins from this worker's %d records", self._topic, start.seq)
         replica = seed or Replica(Header(settings=start.settings))
+        replica.model = start.model
         replica.journal, replica.position, replica.offsets = self._topic_id, position + 1, dict(start.offsets)
         return replica
 
@@ -113,7 +127,7 @@ class Joining:
         position, proposed, heard = -1, False, time.monotonic()
         while time.monotonic() - heard < 120:
             if position + 1 >= high and not proposed:
-                self._follower.append(mine)
+                self._follower.append([mine])
                 proposed = True
             for position, entry in self._follower.read(0.1):
                 if isinstance(entry, Start):

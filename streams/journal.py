@@ -49,6 +49,7 @@ class Block(Struct, tag="block"):
 class Start(Struct, tag="start"):
     """The state that the journal builds on. Only the first counts."""
 
+    model: int  # the model version
     settings: ModelSettings
     seq: int  # 0 for an empty state
     digest: str
@@ -61,7 +62,22 @@ class Configure(Struct, tag="configure"):
     settings: ModelSettings
 
 
-Entry = Block | Start | Configure
+class Upgrade(Struct, tag="upgrade"):
+    """Only builds of this model version may go on. `writer` offers to give them their state."""
+
+    model: int
+    writer: str
+
+
+class StatePart(Struct, tag="state"):
+    """The next bytes of the snapshot that an `Upgrade` announced."""
+
+    writer: str
+    data: bytes
+    last: bool
+
+
+Entry = Block | Start | Configure | Upgrade | StatePart
 _encoder = msgspec.msgpack.Encoder()
 _decoder: msgspec.msgpack.Decoder[Entry] = msgspec.msgpack.Decoder(Entry)
 

@@ -13,11 +13,12 @@ import msgspec
 from freshrecall.models.engine import Engine
 from freshrecall.models.records import Change, Events
 from freshrecall.models.settings import ModelSettings
+from freshrecall.models.version import MODEL_VERSION
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.saved import Arrays, Saved
 from freshrecall.streams.engine_lock import BUSY_READS, FairLock, Slicer
 from freshrecall.streams.header import Header, open_state
-from freshrecall.streams.journal import Block, Configure, Entry, Record, follows, take_new
+from freshrecall.streams.journal import Block, Configure, Entry, Record, Upgrade, follows, take_new
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,9 @@ class Replica:
     """One thread applies entries. Any thread may read `engine` under `lock`."""
 
     def __init__(self, header: Header, saved: Arrays | None = None) -> None:
+        refuse_later_model(header.model, "This worker's state")
         self.engine = Engine(header.settings, saved)
+        self.model = header.model  # older than this build's only until the upgrade is done
         self.journal, self.position, self.offsets = header.journal, header.position, dict(header.offsets)
         self.lock = FairLock()
         self.reads: deque[float] = deque(maxlen=BUSY_READS)
@@ -47,6 +50,9 @@ class Replica:
 
     def apply(self, entries: Sequence[tuple[int, Entry | None]]) -> list[Applied]:
         """Takes consecutive entries with their offsets. Their records are learned together, which is cheaper."""
+        for _, entry in entries:
+            if isinstance(entry, Upgrade):
+                refuse_later_model(entry.model, "The journal")
         applied: list[Applied] = []
         records: list[Record] = []
         with self.applying:
@@ -98,9 +104,21 @@ class Replica:
             raise FreshrecallError("The engine failed part-way through a block, so its state cannot be saved")
         with self.lock:
             header = Header(
-                settings=self.engine.settings, journal=self.journal, position=self.position, offsets=self.offsets
+                model=self.model,
+                settings=self.engine.settings,
+                journal=self.journal,
+                position=self.position,
+                offsets=self.offsets,
             )
             return header.encode(), self.engine.arrays()
+
+
+def refuse_later_model(model: int, what: str) -> None:
+    if model > MODEL_VERSION:
+        raise FreshrecallError(
+            f"{what} has model version {model}, and this build has version {MODEL_VERSION}. "
+            "Upgrade it to the release that the other workers run, and start it on the same data folder"
+        )
 
 
 def _joined(runs: list[Events]) -> Events:

@@ -162,7 +162,7 @@ class Worker:
                 "start one worker with --change-settings to change them on all workers and keep what was learned"
             )
         self._doing = "changing the model settings"
-        self._follower.append(Configure(mine))
+        self._follower.append([Configure(mine)])
         appended = time.monotonic()
         self._run_until(pipeline, lambda: pipeline.watch.caught_up > appended)
 

@@ -56,6 +56,7 @@ def test_blocks_that_repeat_overlap_or_follow_a_lost_one_apply_each_record_once_
 def test_the_stored_journal_of_format_1_is_still_read():
     start, block, configure = (journal.decode((SAMPLES / f"journal-{n}.bin").read_bytes()) for n in range(3))
     assert isinstance(start, Start)
+    assert start.model == 1
     assert (start.settings.channels, start.seq, start.digest, start.offsets) == (("itemcf",), 7, "ab12", {"t:0": 4})
     assert (block.writer, block.number, block.arrived, block.backlog) == ("w1", 3, 1767225600000, True)
     applied = dict(start.offsets)
