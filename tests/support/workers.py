@@ -37,10 +37,11 @@ class ServeProcess:
         self.url = f"http://127.0.0.1:{free_port()}"
         self.arguments, self.env = list(map(str, arguments)), env
         self.process = None
+        self.python = sys.executable  # another install's Python starts another release
 
     def start(self):
         place = ["--data-dir", self.data_dir, "--http", self.url.removeprefix("http://")]
-        command = [sys.executable, "-m", "freshrecall.ops.cli", "serve", *place, *self.arguments]
+        command = [self.python, "-m", "freshrecall.ops.cli", "serve", *place, *self.arguments]
         with self.log_file.open("ab") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | self.env, process_group=0)
         return self
