@@ -137,13 +137,6 @@ class Decoder:
         filled = {field: columns.get(field) or [None] * len(columns["user"]) for field in FIELDS}
         return _in_order(self._events(filled, now, arrivals, faults), {}, faults)
 
-    def decode_one(self, value: bytes | None, now: int, untyped: Untyped = "event") -> Record:
-        """Checks one JSON value, and raises `BadRecord` if it is refused."""
-        decoded = self.decode([value], now, untyped=untyped)
-        for reject in decoded.rejects:
-            raise BadRecord(reject.cause, reject.detail)
-        return decoded.records[0]
-
     def check_event(self, user: object, item: object, kind: object, ts: object, id: object, now: int) -> Event:
         """Checks one event's values, and raises `BadRecord` if it is refused. A missing time is NO_TIME."""
         faults: Faults = {}

@@ -20,7 +20,11 @@ def raw(record):
 
 
 def one(record, wire=None, **options):
-    return Decoder(wire).decode_one(raw(record), NOW, **options)
+    """The checked record. Raises `BadRecord` if it is refused."""
+    decoded = Decoder(wire).decode([raw(record)], NOW, **options)
+    for reject in decoded.rejects:
+        raise BadRecord(reject.cause, reject.detail)
+    return decoded.records[0]
 
 
 def singles(decoded):
