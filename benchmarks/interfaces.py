@@ -13,6 +13,7 @@ from benchmarks.backlog import drain
 from benchmarks.site import PATIENCE, deployed, seeded_worker, settle, start
 from benchmarks.workload import as_json, log_file, prepared, produce, timed
 from freshrecall.ops.simulator import Shop
+from freshrecall.streams.clock import now_ms
 from tests.support.workers import wait_for
 
 
@@ -42,7 +43,7 @@ def idle(worker):
 
 def http_rates(bench, worker, shop):
     def posts(calls, size):
-        events = [value for _, value in as_json(shop.events(calls * size), int(1000 * time.time()))]
+        events = [value for _, value in as_json(shop.events(calls * size), now_ms())]
         return [("/events", b"\n".join(events[at : at + size])) for at in range(0, len(events), size)]
 
     def gets(path, column):

@@ -12,6 +12,7 @@ import numpy as np
 from benchmarks import clients
 from benchmarks.site import deployed, seeded_worker, settle, start, usage
 from benchmarks.workload import RATE, as_json, prepared
+from freshrecall.streams.clock import now_ms
 
 READS = 1000  # a second
 LEAD_SECONDS = 2  # for the clients to connect
@@ -20,7 +21,7 @@ LEAD_SECONDS = 2  # for the clients to connect
 def traffic(deployment, shop, seconds):
     events = shop.events(int(seconds * RATE))
     deployment.send(msgspec.to_builtins(shop.arrivals()), "catalog", "item")
-    return events.users, as_json(events, int(1000 * time.time()))
+    return events.users, as_json(events, now_ms())
 
 
 def freshness(pool, deployment, worker, shop, seconds):

@@ -13,6 +13,7 @@ from freshrecall.models.settings import ModelSettings
 from freshrecall.ops.simulator import Shop, shopper
 from freshrecall.state.saved import Saved
 from freshrecall.state.snapshots import read_snapshot, write_snapshot
+from freshrecall.streams.clock import now_ms
 from freshrecall.streams.header import Header
 
 BLOCK = 10_000  # records given to the engine at a time
@@ -124,7 +125,7 @@ def produce(deployment, shop, count):
     """Puts the shop's next events, and its new items, on a deployment's topics."""
     producer, topic = deployment.producer(linger_ms=20, compression_type="lz4"), deployment.topic("events")
     for size in blocks(count, 40_000):
-        for key, value in as_json(shop.events(size), int(1000 * time.time())):
+        for key, value in as_json(shop.events(size), now_ms()):
             producer.produce(topic, value, key)
         deployment.send(msgspec.to_builtins(shop.arrivals()), "catalog", "item", producer)
 

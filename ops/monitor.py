@@ -17,6 +17,7 @@ from freshrecall.ops.logs import redact
 from freshrecall.ops.quality import LiveRecall
 from freshrecall.ops.report import Quality, Sample, Status
 from freshrecall.ops.settings import DEFAULT_PROFILE, Settings
+from freshrecall.streams.clock import now_ms
 from freshrecall.streams.engine_lock import NotReadyError
 from freshrecall.streams.kafka import group_id
 from freshrecall.streams.status import WorkerStatus
@@ -109,7 +110,7 @@ class Monitor:
         async def read() -> None:
             with suppress(NotReadyError):
                 self.stats, trials = await self._worker.call(lambda engine: (engine.stats(), engine.take_trials()))
-                self.recall.update(trials, time.time_ns() // 1_000_000)
+                self.recall.update(trials, now_ms())
 
         # One reading at a time, so that they do not pile up behind a stuck engine. One that began before this
         # call may be too old for it, and is only waited out.
@@ -130,7 +131,7 @@ class Monitor:
             seconds = now.at - last.at
             self.samples.append(
                 Sample(
-                    ts=time.time_ns() // 1_000_000,
+                    ts=now_ms(),
                     events_per_second=round((now.events - last.events) / seconds, 1),
                     lists_per_second=round((now.lists - last.lists) / seconds, 1),
                     dead_letters_per_second=round((now.dead_letters - last.dead_letters) / seconds, 1),

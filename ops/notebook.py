@@ -19,9 +19,10 @@ from freshrecall.ops.progress import starting_engine
 from freshrecall.ops.settings import Settings, read_toml, settings_from
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.snapshots import read_snapshot, write_snapshot
+from freshrecall.streams.clock import now_ms
 from freshrecall.streams.files.json_rows import in_chunks, read_json_values
 from freshrecall.streams.files.layout import FileOptions
-from freshrecall.streams.files.log import Log, files_in, now_ms
+from freshrecall.streams.files.log import Log, files_in
 from freshrecall.streams.files.rows import read_table
 from freshrecall.streams.files.tables import CHUNK_ROWS
 from freshrecall.streams.playback import learn_all, resumed, saved_state

@@ -18,6 +18,7 @@ import msgspec
 
 from freshrecall.models.records import CandidateList, Events, Forget, ItemRecord
 from freshrecall.models.settings import Profile
+from freshrecall.streams.clock import now_ms
 from freshrecall.streams.engine_lock import Slicer
 from freshrecall.streams.journal import Block
 from freshrecall.streams.outbox import Outbox, Receipt
@@ -76,7 +77,7 @@ class Emitter:
             elif isinstance(record, Forget):
                 users.add(record.user)
             elif isinstance(record, ItemRecord):
-                expired = record.expires and record.expires <= time.time() * 1000
+                expired = record.expires and record.expires <= now_ms()
                 if record.hidden or record.deleted or expired:
                     withdrawn.add(record.item)
         if withdrawn:
@@ -121,7 +122,7 @@ class Emitter:
         self._unacknowledged.append(delivery)
 
         with self._slicer.holding(len(users)):
-            engine, now = self._replica.engine, int(time.time() * 1000)
+            engine, now = self._replica.engine, now_ms()
             known = list(filter(engine.knows_user, users))
             made = {topic: engine.lists(known, profile, now) for topic, profile in self._profiles.items()}
         forgotten = set(users).difference(known)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams import journal
 from freshrecall.streams.children import Parent
+from freshrecall.streams.clock import now_ms
 from freshrecall.streams.cluster import Cluster
 from freshrecall.streams.dead_letters import Refused, send_dead_letter
 from freshrecall.streams.inputs import Inputs, StartOver
@@ -117,7 +118,7 @@ class Intake:
         # The commit order. A crash after any step makes the next owner of the partition start again at the first.
         self._appended_at = time.monotonic()
         self._blocks += 1
-        block, refused = pack(batch, self._decoder, int(time.time() * 1000), self._setup.writer, self._blocks, backlog)
+        block, refused = pack(batch, self._decoder, now_ms(), self._setup.writer, self._blocks, backlog)
         # 1. Dead letters are delivered.
         self._refuse(refused)
         # 2. The block joins the journal.

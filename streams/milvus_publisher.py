@@ -19,6 +19,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct, structs
 from xxhash import xxh32_hexdigest
 
+from freshrecall.streams.clock import now_ms
 from freshrecall.streams.milvus_link import Audit, Connect, MilvusError, Sweep, Write, WriterProcess
 from freshrecall.streams.milvus_settings import MilvusSettings
 
@@ -184,7 +185,7 @@ class MilvusPublisher:
         """Writes one batch, and says whether it was the last that waited."""
         collection, taken_at = self._status.collections[channel], time.monotonic()
         with self._lock:
-            changes = self._engine.changed_vectors(channel, BATCH, int(1000 * time.time()))
+            changes = self._engine.changed_vectors(channel, BATCH, now_ms())
             # Unused rows count towards a batch and give nothing, so a short batch proves too little for a sweep.
             drained = lap.swept and len(changes.items) + len(changes.removed) < BATCH / 2
             # Rows come round robin, so once as many were asked for as there are, each has had its turn.

@@ -9,6 +9,7 @@ from msgspec import structs
 
 from freshrecall.models.records import Events
 from freshrecall.models.settings import Profile
+from freshrecall.streams.clock import now_ms
 from freshrecall.streams.emitter import Emitter
 from freshrecall.streams.follower import Follower
 from freshrecall.streams.intake_link import IntakeLink
@@ -116,7 +117,7 @@ class Pipeline:
 
     def _withdrawn(self) -> set[str]:
         with self.replica.lock:
-            return self.replica.engine.withdrawn(int(time.time() * 1000))
+            return self.replica.engine.withdrawn(now_ms())
 
     def _share(self) -> Share:
         """The partitions of the candidates topics are shared out as those of the events topic are."""

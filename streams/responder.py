@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
-import time
 from collections import deque
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,6 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from freshrecall.models.records import CandidateList, Request, RequestError
+from freshrecall.streams.clock import now_ms
 from freshrecall.streams.dead_letters import Refused, send_dead_letter
 from freshrecall.streams.intake_link import Refusals
 from freshrecall.streams.outbox import Outbox, Receipt
@@ -79,7 +79,7 @@ class Responder:
                 self.done.update((asked.partition, asked.offset + 1) for asked in self._sent.popleft()[1])
 
     async def _answer(self, batch: list[Asked]) -> None:
-        receipt, now = self._outbox.receipt(), int(time.time() * 1000)
+        receipt, now = self._outbox.receipt(), now_ms()
         self._sent.append((receipt, batch))
         decoded = self._decoder.decode([asked.value for asked in batch], now, untyped="request")
         records = zip(decoded.starts, decoded.records, strict=True)

@@ -9,6 +9,7 @@ import time
 
 from freshrecall.ops.progress import say
 from freshrecall.ops.settings import add_settings_arguments, load_settings
+from freshrecall.streams.clock import now_ms
 
 MAX_BATCH = 10_000
 TICK_SECONDS = 0.01
@@ -58,7 +59,7 @@ def run(args: argparse.Namespace) -> None:
         count = int(min(args.events - sent, (now - began) * args.rate - sent, MAX_BATCH))
         if count > 0:
             events = shop.events(count)
-            events.ts = [int(1000 * time.time())] * count
+            events.ts = [now_ms()] * count
             sender.send([*shop.arrivals(), events])
             sent += count
         if count < MAX_BATCH:

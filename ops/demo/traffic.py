@@ -10,6 +10,7 @@ from typing import Protocol
 
 from freshrecall.models.records import Events
 from freshrecall.ops.simulator import BRANDS, Shop
+from freshrecall.streams.clock import now_ms
 from freshrecall.streams.wire import Record
 
 CLICK_SECONDS = 1.5
@@ -47,7 +48,7 @@ class ShopTraffic:
         if time.monotonic() - self._clicked > CLICK_SECONDS:
             self._clicked = time.monotonic()
             events.users[-1], events.items[-1], events.kinds[-1] = "visitor", next(self._errands), "click"
-        events.ts = [int(1000 * time.time())] * count
+        events.ts = [now_ms()] * count
         records, self._unsent = [*self._unsent, *self._shop.arrivals(), events], []
         return records
 

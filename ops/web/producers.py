@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import threading
-import time
 from collections.abc import Iterator
 from itertools import count
 from typing import TYPE_CHECKING
@@ -17,6 +16,7 @@ from freshrecall.models.records import Events, ItemRecord, Request
 from freshrecall.ops.settings import Settings
 from freshrecall.ops.web.answers import Refusal, bad_request, json_response, read_body
 from freshrecall.ops.web.messages import MAX_RECORDS, Receipt, Rejected
+from freshrecall.streams.clock import now_ms
 from freshrecall.streams.kafka import producer_config
 from freshrecall.streams.wire import JSON_ERRORS, Decoder
 
@@ -103,7 +103,7 @@ class ProducerRoutes:
 
     def _route(self, values: list[bytes], first: int, rejected: list[Rejected]) -> Iterator[tuple[str, bytes, str]]:
         """The topic, value and key of each good record. The others are added to `rejected`."""
-        decoded = self._decoder.decode(values, time.time_ns() // 1_000_000)
+        decoded = self._decoder.decode(values, now_ms())
         rejected += [Rejected(first + position, cause, detail) for position, cause, detail in decoded.rejects]
         for start, record in zip(decoded.starts, decoded.records, strict=True):
             if isinstance(record, Events):

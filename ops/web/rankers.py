@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import time
 from collections.abc import Callable
 from functools import partial
 from itertools import groupby
@@ -18,6 +17,7 @@ from freshrecall.ops.settings import Settings
 from freshrecall.ops.web import messages as m
 from freshrecall.ops.web.answers import Refusal, bad_request, json_response, read_body
 from freshrecall.ops.web.parameters import filter_of, id_of, query_of
+from freshrecall.streams.clock import now_ms
 from freshrecall.streams.values import id_text
 from freshrecall.streams.wire import JSON_ERRORS, check_record
 from freshrecall.streams.wire_types import BadRecord
@@ -40,12 +40,12 @@ class RankerRoutes:
     async def get_candidates(self, request: web.Request) -> web.Response:
         _, asked = _from_url(request, "user")
         profile = self._settings.profile(asked.profile)
-        return json_response(await self._read(lambda e: e.answer([_split_commas(asked, e)], profile, _now())[0]))
+        return json_response(await self._read(lambda e: e.answer([_split_commas(asked, e)], profile, now_ms())[0]))
 
     async def similar(self, request: web.Request) -> web.Response:
         item, asked = _from_url(request, "item")
         profile = self._settings.profile(asked.profile)
-        return json_response(await self._read(lambda e: e.similar(item, _split_commas(asked, e), profile, _now())))
+        return json_response(await self._read(lambda e: e.similar(item, _split_commas(asked, e), profile, now_ms())))
 
     async def post_candidates(self, request: web.Request) -> web.Response:
         if request.query_string:
@@ -82,7 +82,7 @@ class RankerRoutes:
                     f"the channels that are on and have vectors: {', '.join(engine.vector_channels) or 'none'}"
                 )
             collection, uri = (milvus.collections.get(channel), milvus.uri) if milvus else (None, None)
-            vector = engine.query_vector(channel, Request(user=user), _now()).tolist()
+            vector = engine.query_vector(channel, Request(user=user), now_ms()).tolist()
             return m.QueryVector(user, engine.knows_user(user), channel, collection, uri, "IP", engine.seq, vector)
 
         return json_response(await self._read(read))
@@ -101,12 +101,8 @@ class RankerRoutes:
         return await self._worker.call(function)
 
 
-def _now() -> int:
-    return time.time_ns() // 1_000_000
-
-
 def _answer(requests: list[Request], profile: Profile, engine: Engine) -> list[CandidateList]:
-    return engine.answer(requests, profile, _now())
+    return engine.answer(requests, profile, now_ms())
 
 
 def _checked(fields: Any) -> Request:

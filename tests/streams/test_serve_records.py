@@ -3,12 +3,12 @@
 import json
 import subprocess
 import sys
-import time
 from contextlib import closing
 
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
+from freshrecall.streams.clock import now_ms
 from tests.support.clicks import EPOCH_MS, clicks
 from tests.support.workers import Deployment, wait_for
 
@@ -180,7 +180,7 @@ def test_forget_leaves_a_tombstone_on_every_list_topic_and_a_later_click_a_new_l
 def test_lists_that_hold_a_withdrawn_item_are_replaced_and_refilled(site, way):
     item = site.lists("candidates.short")["u150"]["items"][0]
     before = site.lists()
-    site.send([{"item": item, way: int(time.time() * 1000) + 1500 if way == "expires" else True}], "catalog")
+    site.send([{"item": item, way: now_ms() + 1500 if way == "expires" else True}], "catalog")
 
     def holders(role):
         return [user for user, candidates in site.lists(role).items() if candidates and item in candidates["items"]]
