@@ -12,7 +12,7 @@ from confluent_kafka import Consumer, Message, TopicPartition
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.cluster import Cluster
 from freshrecall.streams.kafka import MAX_MESSAGE_BYTES, Topics, consumer_config
-from freshrecall.streams.outbox import Outbox, Receipt
+from freshrecall.streams.outbox import Acks, Outbox
 from freshrecall.streams.scan import scan
 from freshrecall.streams.status import DeadLetter
 
@@ -37,11 +37,11 @@ class Refused(NamedTuple):
         return DeadLetter(when, self.cause, self.detail, self.topic, self.partition, self.offset, start)
 
 
-def send_dead_letter(outbox: Outbox, topic: str, refused: Refused, receipt: Receipt | None = None) -> DeadLetter:
+def send_dead_letter(outbox: Outbox, topic: str, refused: Refused, acks: Acks | None = None) -> DeadLetter:
     names = ("cause", "detail", "topic", "partition", "offset", "arrived")
     headers = {name: str(getattr(refused, name))[:1000].encode(errors="backslashreplace") for name in names}
     key, value = (part and part[:KEPT_BYTES] for part in (refused.key, refused.value))
-    outbox.send(topic, value, key, receipt, headers=headers)
+    outbox.send(topic, value, key, acks, headers=headers)
     return refused.summary(time.time())
 
 

@@ -21,7 +21,7 @@ from freshrecall.models.settings import Profile
 from freshrecall.streams.clock import now_ms
 from freshrecall.streams.engine_lock import Slicer
 from freshrecall.streams.journal import Block
-from freshrecall.streams.outbox import Outbox, Receipt
+from freshrecall.streams.outbox import Acks, Outbox
 from freshrecall.streams.replica import Replica
 from freshrecall.streams.status import Latency
 
@@ -39,7 +39,7 @@ class Debt:
 @dataclass(eq=False)
 class Delivery:
     debts: list[Debt]
-    receipt: Receipt
+    acks: Acks
     lists: list[CandidateList] = field(default_factory=list)
     acknowledged: float = 0.0  # monotonic
     overtaken: set[str] = field(default_factory=set)  # users who since had events that another worker answers for
@@ -107,7 +107,7 @@ class Emitter:
     def send(self) -> None:
         """Sends one slice of the lists that are owed, oldest first."""
         room = self._slicer.size()
-        delivery = Delivery([], self._outbox.receipt())
+        delivery = Delivery([], self._outbox.new_acks())
         while room and (queue := self._repairs or self._debts):
             debt = queue[0]
             delivery.debts.append(Debt(debt.position, debt.users[-room:], debt.arrived, debt.repair))
@@ -129,14 +129,14 @@ class Emitter:
         for topic, lists in made.items():
             delivery.lists += lists
             for candidates in lists:
-                self._outbox.send(topic, self._encode(candidates), candidates.user, delivery.receipt)
+                self._outbox.send(topic, self._encode(candidates), candidates.user, delivery.acks)
             for user in forgotten:
-                self._outbox.send(topic, None, user, delivery.receipt)
+                self._outbox.send(topic, None, user, delivery.acks)
 
     def collect(self) -> None:
         """Takes the broker's acknowledgements."""
         self._outbox.poll()
-        while self._unacknowledged and not self._unacknowledged[0].receipt.waiting:
+        while self._unacknowledged and self._unacknowledged[0].acks.delivered:
             delivery = self._unacknowledged.popleft()
             delivery.acknowledged = time.monotonic()
             self._unsettled.append(delivery)

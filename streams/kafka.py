@@ -99,7 +99,6 @@ def producer_config(settings: KafkaSettings) -> Config:
         "enable.idempotence": True,
         "partitioner": "murmur2_random",
         "compression.type": "lz4",
-        "linger.ms": 1,
         "message.max.bytes": MAX_MESSAGE_BYTES,
     }
 

@@ -16,7 +16,7 @@ from freshrecall.models.records import CandidateList, Request, RequestError
 from freshrecall.streams.clock import now_ms
 from freshrecall.streams.dead_letters import Refused, send_dead_letter
 from freshrecall.streams.intake_link import Refusals
-from freshrecall.streams.outbox import Outbox, Receipt
+from freshrecall.streams.outbox import Acks, Outbox
 from freshrecall.streams.values import id_text
 from freshrecall.streams.wire import BadRecord, Decoder
 from freshrecall.streams.worker import Worker
@@ -54,7 +54,7 @@ class Responder:
         self._outbox = Outbox(worker.kafka, linger_ms=1)
         self._waiting: deque[Asked] = deque()
         self._arrived = asyncio.Event()
-        self._sent: deque[tuple[Receipt, list[Asked]]] = deque()
+        self._sent: deque[tuple[Acks, list[Asked]]] = deque()
 
     @property
     def idle(self) -> bool:
@@ -75,12 +75,12 @@ class Responder:
             if batch := [self._waiting.popleft() for _ in range(min(BATCH, len(self._waiting)))]:
                 await self._answer(batch)
             self._outbox.poll()
-            while self._sent and not self._sent[0][0].waiting:
+            while self._sent and self._sent[0][0].delivered:
                 self.done.update((asked.partition, asked.offset + 1) for asked in self._sent.popleft()[1])
 
     async def _answer(self, batch: list[Asked]) -> None:
-        receipt, now = self._outbox.receipt(), now_ms()
-        self._sent.append((receipt, batch))
+        acks, now = self._outbox.new_acks(), now_ms()
+        self._sent.append((acks, batch))
         decoded = self._decoder.decode([asked.value for asked in batch], now, untyped="request")
         records = zip(decoded.starts, decoded.records, strict=True)
         requests = {n: record for n, record in records if isinstance(record, Request)}
@@ -93,10 +93,10 @@ class Responder:
             outcome = outcomes.get(n) or BadRecord("unknown_type", "only requests belong on the requests topic")
             if isinstance(outcome, CandidateList):
                 key = outcome.user or outcome.request
-                self._outbox.send(self._worker.topics.replies, msgspec.json.encode(outcome), key, receipt)
+                self._outbox.send(self._worker.topics.replies, msgspec.json.encode(outcome), key, acks)
                 self._worker.requests += 1
             else:
-                self._refuse(asked, outcome, receipt, seq, now)
+                self._refuse(asked, outcome, acks, seq, now)
 
     def _lists(self, engine: Engine, requests: list[Request], now: int) -> list[CandidateList | BadRecord]:
         outcomes: list[CandidateList | BadRecord] = []
@@ -113,10 +113,10 @@ class Responder:
                 outcomes.append(BadRecord("bad_request", str(error)))
         return outcomes
 
-    def _refuse(self, asked: Asked, fault: BadRecord, receipt: Receipt, seq: int, now: int) -> None:
+    def _refuse(self, asked: Asked, fault: BadRecord, acks: Acks, seq: int, now: int) -> None:
         topics = self._worker.topics
         letter = send_dead_letter(
-            self._outbox, topics.dead_letters, Refused(fault.cause, fault.detail, topics.requests, *asked), receipt
+            self._outbox, topics.dead_letters, Refused(fault.cause, fault.detail, topics.requests, *asked), acks
         )
         self._worker.note_refusals(Refusals.of([letter]))
         with contextlib.suppress(msgspec.DecodeError, ValueError, RecursionError, BadRecord):
@@ -128,4 +128,4 @@ class Responder:
                 user=user, request=request, seq=seq, ts=now, items=[], scores=[], sources=[], because=[]
             )
             reply = msgspec.to_builtins(empty) | {"error": {"code": fault.cause, "message": fault.detail}}
-            self._outbox.send(topics.replies, msgspec.json.encode(reply), user or request, receipt)
+            self._outbox.send(topics.replies, msgspec.json.encode(reply), user or request, acks)

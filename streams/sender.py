@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Iterable
 
-from confluent_kafka import KafkaError, KafkaException, Message, Producer
-
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.streams.kafka import producer_config, topic_names
+from freshrecall.streams.kafka import topic_names
+from freshrecall.streams.outbox import Acks, DeliveryError, Outbox
 from freshrecall.streams.settings import KafkaSettings
 from freshrecall.streams.wire import Record
 from freshrecall.streams.wire_out import messages
+
+LINGER_MS = 20
+QUEUE_WAIT_SECONDS = 0.005  # between tries, while the producer's queue is full
+FLUSH_SECONDS = 0.2  # a flush is made of waits this short, so that Ctrl-C is heard
 
 
 class Sender:
@@ -20,49 +24,28 @@ class Sender:
     def __init__(self, settings: KafkaSettings, timeout: float = 120.0) -> None:
         self.sent: Counter[str] = Counter()  # by topic
         self._topics = topic_names(settings)
-        self._failed = 0
-        self._error: KafkaError | None = None
-        self._producer = Producer(
-            producer_config(settings)
-            | {
-                "linger.ms": 20,
-                "message.timeout.ms": int(timeout * 1000),
-                "queue.buffering.max.kbytes": 64 << 10,
-                "delivery.report.only.error": True,  # a call into Python for each record would halve the rate
-                "on_delivery": self._note_failure,
-            }
-        )
+        self._acks = Acks()
+        # A call into Python for each acknowledgement would halve the rate, so only failures are reported.
+        self._outbox = Outbox(settings, LINGER_MS, timeout, {"delivery.report.only.error": True})
 
     def send(self, records: Iterable[Record]) -> None:
-        produce = self._producer.produce
-        for role, keys, values in map(messages, records):
-            topic = getattr(self._topics, role)
-            for done, (key, value) in enumerate(zip(keys, values, strict=True)):
-                while self._error is None:
-                    try:
-                        produce(topic, value, key)
-                        break
-                    except BufferError:
-                        self._producer.poll(0.005)
-                    except KafkaException as error:
-                        self._error = error.args[0]
-                else:
-                    self.sent[topic] += done
-                    self.flush()
-            self.sent[topic] += len(keys)
-        self._producer.poll(0)
+        with contextlib.suppress(DeliveryError):
+            for role, keys, values in map(messages, records):
+                topic = getattr(self._topics, role)
+                self.sent[topic] += len(keys)
+                while (queued := self._outbox.send_many(topic, keys, values, self._acks)) < len(keys):
+                    keys, values = keys[queued:], values[queued:]
+                    self._outbox.poll(QUEUE_WAIT_SECONDS)
+            self._outbox.poll()
+        if self._acks.failure:
+            self.flush()  # raises, once it is known how many records arrived
 
     def flush(self) -> None:
         """Returns once Kafka has every record. Raises if it refused any."""
-        while self._producer.flush(0.2):  # in short waits, so that Ctrl-C is heard
+        while not self._outbox.flush(FLUSH_SECONDS):
             pass
-        if self._error is not None:
+        if failure := self._acks.failure:
             raise FreshrecallError(
-                f"Kafka did not take every record: {self._error.str()}. "
-                f"It acknowledged {self.sent.total() - self._failed:,}"
+                f"Kafka did not take every record: {failure.error.str()}. "
+                f"It acknowledged {self._acks.sent - self._acks.failed:,}"
             )
-
-    def _note_failure(self, error: KafkaError | None, message: Message) -> None:
-        if error is not None:
-            self._error = self._error or error
-            self._failed += 1
