@@ -7,7 +7,7 @@ import tempfile
 
 from benchmarks.interfaces import command
 from benchmarks.workload import log_file, timed
-from freshrecall.ops.simulator import Shop
+from freshrecall.ops.demo.simulator import Shop
 
 WARM_UP = "from freshrecall.models.engine import Engine; Engine().warm_up()"
 

@@ -12,7 +12,7 @@ import msgspec
 from benchmarks.backlog import drain
 from benchmarks.site import PATIENCE, deployed, seeded_worker, settle, start
 from benchmarks.workload import as_json, log_file, prepared, produce, timed
-from freshrecall.ops.simulator import Shop
+from freshrecall.ops.demo.simulator import Shop
 from freshrecall.streams.clock import now_ms
 from tests.support.workers import wait_for
 

@@ -5,8 +5,8 @@ import time
 import pandas as pd
 
 from benchmarks.workload import prepared, timed
+from freshrecall.ops.demo.simulator import Shop
 from freshrecall.ops.notebook import Recommender
-from freshrecall.ops.simulator import Shop
 
 SINGLES = 2000
 

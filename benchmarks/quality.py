@@ -15,7 +15,7 @@ from freshrecall.models.evaluation import BLEND, Evaluation, Protocol
 from freshrecall.models.settings import CHANNEL_NAMES, DEFAULT_CHANNELS, ModelSettings, Profile
 from freshrecall.ops.commands import evaluate
 from freshrecall.ops.commands.file_arguments import read_log
-from freshrecall.ops.settings import load_settings
+from freshrecall.ops.config.settings import load_settings
 
 ROOT = Path(__file__).parents[1]
 OFF = [name for name in CHANNEL_NAMES if name not in DEFAULT_CHANNELS]

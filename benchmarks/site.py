@@ -9,10 +9,10 @@ from pathlib import Path
 import psutil
 from confluent_kafka.admin import AdminClient
 
-from freshrecall.ops.transfer import restore
-from freshrecall.streams.cluster import Cluster
-from freshrecall.streams.kafka import topic_names
-from freshrecall.streams.settings import KafkaSettings
+from freshrecall.ops.commands.transfer import restore
+from freshrecall.streams.kafka.cluster import Cluster
+from freshrecall.streams.kafka.settings import KafkaSettings
+from freshrecall.streams.kafka.topics import topic_names
 from tests.support.workers import Deployment
 
 PATIENCE = 900  # seconds

@@ -5,7 +5,7 @@ import contextlib
 from benchmarks.backlog import drain
 from benchmarks.site import deployed, start, usage
 from benchmarks.workload import blocks, produce
-from freshrecall.ops.simulator import Shop
+from freshrecall.ops.demo.simulator import Shop
 
 CAPS = {"MAX_USERS": 50_000, "MAX_ITEMS": 20_000, "MAX_FEATURES": 100_000, "MAX_HISTORY": 1_000_000}
 REPORTS = 10

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import msgspec
 
 from freshrecall.models.settings import ModelSettings
-from freshrecall.ops.simulator import Shop, shopper
+from freshrecall.ops.demo.simulator import Shop, shopper
 from freshrecall.state.saved import Saved
 from freshrecall.state.snapshots import read_snapshot, write_snapshot
 from freshrecall.streams.clock import now_ms
-from freshrecall.streams.header import Header
+from freshrecall.streams.journal.header import Header
 
 BLOCK = 10_000  # records given to the engine at a time
 RATE = 3000  # events a second, in simulated time and in the live runs

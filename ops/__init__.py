@@ -1,1 +1,4 @@
-"""The command line, settings, HTTP, metrics and the demo."""
+"""What people use: the command line, the Python client and notebook API, settings, HTTP, metrics and the demo.
+
+May import: state, models, streams.
+"""

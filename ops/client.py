@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from freshrecall.models.records import CandidateList
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.streams.python_values import to_json
+from freshrecall.streams.wire.python_values import to_json
 
 T = TypeVar("T")
 Id = str | int

@@ -15,8 +15,8 @@ from freshrecall.models.engine import Engine
 from freshrecall.models.records import CandidateList, Events, Forget, ItemRecord, Request
 from freshrecall.models.settings import Profile
 from freshrecall.ops.client import Asking, Id, Time, many, request_fields
-from freshrecall.ops.progress import starting_engine
-from freshrecall.ops.settings import Settings, read_toml, settings_from
+from freshrecall.ops.config.settings import Settings, read_toml, settings_from
+from freshrecall.ops.console.progress import starting_engine
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.snapshots import read_snapshot, write_snapshot
 from freshrecall.streams.clock import now_ms
@@ -25,10 +25,11 @@ from freshrecall.streams.files.layout import FileOptions
 from freshrecall.streams.files.log import Log, files_in
 from freshrecall.streams.files.rows import read_table
 from freshrecall.streams.files.tables import CHUNK_ROWS
-from freshrecall.streams.playback import learn_all, resumed, saved_state
-from freshrecall.streams.python_values import as_json_value, to_json
-from freshrecall.streams.values import id_text
-from freshrecall.streams.wire import Decoder, Event, WireSettings, check_record, json_object
+from freshrecall.streams.journal.playback import learn_all, resumed, saved_state
+from freshrecall.streams.wire.decoder import Decoder, Event, check_record, json_object
+from freshrecall.streams.wire.python_values import as_json_value, to_json
+from freshrecall.streams.wire.types import WireSettings
+from freshrecall.streams.wire.values import id_text
 
 SettingsSource = Settings | Mapping[str, Any] | str | os.PathLike[str] | None
 

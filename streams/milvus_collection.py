@@ -1,16 +1,6 @@
-"""One channel's collection in Milvus, as its single writer sees it."""
+"""For programs that query a published Milvus collection by item id."""
 
 from __future__ import annotations
-
-import secrets
-from typing import Any
-
-import numpy as np
-from pymilvus import DataType
-from xxhash import xxh3_64_intdigest
-
-from freshrecall.models.records import MAX_ID_BYTES
-from freshrecall.streams.milvus_link import MilvusError, Write
 
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
 
@@ -18,69 +8,3 @@ _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
 def items_filter(items: list[str]) -> str:
     """pymilvus does not escape the ids that it puts in a filter."""
     return "item in [" + ",".join(f'"{item.translate(_ESCAPES)}"' for item in items) + "]"
-
-
-class Collection:
-    """Each row names the run of the writer that wrote it, so rows left by earlier runs can be found and removed."""
-
-    def __init__(self, client: Any, name: str, dimensions: int, lite: bool) -> None:
-        self._client, self._name, self._dimensions = client, name, dimensions
-        # In Milvus Lite an insert overwrites, at half the cost of an upsert. In a server it would add a row.
-        self._upsert = client.insert if lite else client.upsert
-        self._writer = secrets.randbits(62)
-        self._written: dict[str, int] = {}  # item -> hash of its vector
-        self._swept = False
-        if client.has_collection(name) and self._stored_dimensions() != dimensions:
-            client.drop_collection(name)
-        if not client.has_collection(name):
-            self._create("FLAT" if lite else "AUTOINDEX")
-        client.load_collection(name)
-
-    def write(self, batch: Write) -> tuple[int, int]:
-        """Gives the numbers of rows upserted and deleted."""
-        vectors = np.frombuffer(batch.vectors, np.float32).reshape(-1, self._dimensions)
-        finite = np.all(np.isfinite(vectors), axis=1).tolist()
-        unwanted = batch.removed + [item for item, good in zip(batch.items, finite, strict=True) if not good]
-        # Removals go first: an item that was evicted and has come back is in both lists.
-        removed = [item for item in unwanted if self._written.pop(item, None) is not None or not self._swept]
-        if removed:
-            self._client.delete(self._name, filter=items_filter(removed))
-        rows = []
-        for item, vector, good in zip(batch.items, vectors, finite, strict=True):
-            digest = xxh3_64_intdigest(vector.data)
-            if good and self._written.get(item) != digest:
-                self._written[item] = digest
-                rows.append({"item": item, "vector": vector.tolist(), "writer": self._writer})
-        if rows:
-            self._upsert(self._name, rows)
-        return len(rows), len(removed)
-
-    def sweep(self) -> None:
-        if self._count(f"writer != {self._writer}"):
-            self._client.delete(self._name, filter=f"writer != {self._writer}", consistency_level="Strong")
-        self._swept = True
-
-    def audit(self) -> None:
-        self.sweep()
-        found = self._count("")
-        if found != len(self._written):
-            raise MilvusError(f"{self._name} holds {found:,} of the {len(self._written):,} rows that were written")
-
-    def _count(self, condition: str) -> int:
-        (row,) = self._client.query(self._name, condition, output_fields=["count(*)"], consistency_level="Strong")
-        return int(row["count(*)"])
-
-    def _stored_dimensions(self) -> int:
-        fields = {field["name"]: field for field in self._client.describe_collection(self._name)["fields"]}
-        if set(fields) != {"item", "vector", "writer"}:
-            raise MilvusError(f"the collection {self._name} is not freshrecall's. Remove it, or use another --prefix")
-        return int(fields["vector"]["params"]["dim"])
-
-    def _create(self, index_type: str) -> None:
-        schema = self._client.create_schema()
-        schema.add_field("item", DataType.VARCHAR, is_primary=True, max_length=MAX_ID_BYTES)
-        schema.add_field("vector", DataType.FLOAT_VECTOR, dim=self._dimensions)
-        schema.add_field("writer", DataType.INT64)
-        index = self._client.prepare_index_params()
-        index.add_index("vector", index_type=index_type, metric_type="IP")
-        self._client.create_collection(self._name, schema=schema, index_params=index)

@@ -9,13 +9,13 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from freshrecall.ops.logs import printable
-from freshrecall.ops.settings import add_settings_arguments, load_settings
+from freshrecall.ops.config.settings import add_settings_arguments, load_settings
+from freshrecall.ops.console.logs import printable
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.streams.wire_types import CAUSES
+from freshrecall.streams.wire.types import CAUSES
 
 if TYPE_CHECKING:
-    from freshrecall.streams.dead_letters import Stored
+    from freshrecall.streams.kafka.dead_letters import Stored
 
 SHOWN = 20
 
@@ -33,9 +33,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from confluent_kafka import KafkaException
 
-    from freshrecall.streams.cluster import Cluster
-    from freshrecall.streams.dead_letters import DeadLetters
-    from freshrecall.streams.kafka import topic_names
+    from freshrecall.streams.kafka.cluster import Cluster
+    from freshrecall.streams.kafka.dead_letters import DeadLetters
+    from freshrecall.streams.kafka.topics import topic_names
 
     kafka = load_settings(args).kafka
     cluster = Cluster(kafka)

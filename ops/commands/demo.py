@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 
 from freshrecall.ops.commands.file_arguments import add_file_arguments, read_log
 from freshrecall.ops.commands.simulate import positive
-from freshrecall.ops.logs import printable
-from freshrecall.ops.settings import FLAGS, load_settings
+from freshrecall.ops.config.settings import FLAGS, load_settings
+from freshrecall.ops.console.logs import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from freshrecall.ops.demo.show import Show
+    from freshrecall.ops.demo.driver import Show
 
 SHOP_RATE = 1000  # events a second
 PLAIN_SECONDS = 3  # between lines, when the output is no terminal
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, lambda number, _: sys.exit(128 + number))  # so that it cleans up
     with ExitStack() as stack:
-        from freshrecall.ops.demo.stage import staged
+        from freshrecall.ops.demo.deployment import staged
 
         # The worker starts first, and loads while this process imports and reads.
         stage = stack.enter_context(staged(["--channels", ",".join(settings.model.channels)], args.port))
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> None:
         from rich.console import Console
 
         from freshrecall.ops.demo import screen
-        from freshrecall.ops.demo.show import Show
+        from freshrecall.ops.demo.driver import Show
         from freshrecall.ops.demo.traffic import LogTraffic, ShopTraffic, Traffic
 
         traffic: Traffic

@@ -9,10 +9,10 @@ import msgspec
 
 from freshrecall.models.evaluation import Evaluation, Protocol
 from freshrecall.models.records import MAX_K
+from freshrecall.ops.commands.evaluation_report import as_html, as_text
 from freshrecall.ops.commands.file_arguments import add_file_arguments, read_log
-from freshrecall.ops.evaluation_report import as_html, as_text
-from freshrecall.ops.progress import progress_bar, say, starting_engine
-from freshrecall.ops.settings import add_settings_arguments, load_settings
+from freshrecall.ops.config.settings import add_settings_arguments, load_settings
+from freshrecall.ops.console.progress import progress_bar, say, starting_engine
 from freshrecall.state.errors import FreshrecallError
 
 

@@ -12,14 +12,14 @@ from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from freshrecall.ops.progress import progress_bar, say
+from freshrecall.ops.console.progress import progress_bar, say
 from freshrecall.state.errors import FreshrecallError
 
 if TYPE_CHECKING:
-    from freshrecall.ops.settings import Settings
+    from freshrecall.ops.config.settings import Settings
     from freshrecall.streams.files.layout import FileOptions, Role
     from freshrecall.streams.files.log import Log, Summary
-    from freshrecall.streams.wire import Reject
+    from freshrecall.streams.wire.decoder import Reject
 
 COLUMNS = {"user": "user ids", "item": "item ids", "kind": "kinds of event", "ts": "times", "id": "event ids"}
 SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}

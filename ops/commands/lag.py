@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from freshrecall.ops.settings import add_settings_arguments, load_settings
+from freshrecall.ops.config.settings import add_settings_arguments, load_settings
 from freshrecall.state.errors import FreshrecallError
 
 if TYPE_CHECKING:
-    from freshrecall.ops.lag import LagReport
+    from freshrecall.ops.monitoring.lag import LagReport
 
 OVER_LIMIT = 3  # 1 is a failure to measure, and 2 a wrong argument
 
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from freshrecall.ops.lag import LagProbe
+    from freshrecall.ops.monitoring.lag import LagProbe
 
     probe = LagProbe(load_settings(args).kafka)
     status = _show(probe.measure(), args)

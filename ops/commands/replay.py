@@ -15,11 +15,11 @@ import msgspec
 from freshrecall.models.records import CandidateList, Events, Request, RequestError
 from freshrecall.models.settings import ModelSettings
 from freshrecall.ops.commands.file_arguments import add_file_arguments, open_output, read_log
-from freshrecall.ops.progress import progress_bar, say, starting_engine
-from freshrecall.ops.settings import Settings, add_settings_arguments, load_settings
+from freshrecall.ops.config.settings import Settings, add_settings_arguments, load_settings
+from freshrecall.ops.console.progress import progress_bar, say, starting_engine
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.streams.header import open_state
-from freshrecall.streams.playback import apply_changes, learn_all, resumed, saved_state
+from freshrecall.streams.journal.header import open_state
+from freshrecall.streams.journal.playback import apply_changes, learn_all, resumed, saved_state
 
 if TYPE_CHECKING:
     from freshrecall.models.engine import Engine

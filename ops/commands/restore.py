@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from freshrecall.ops.settings import add_settings_arguments, load_settings
+from freshrecall.ops.config.settings import add_settings_arguments, load_settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from freshrecall.ops.transfer import restore
+    from freshrecall.ops.commands.transfer import restore
 
     settings = load_settings(args)
     folder = Path(settings.worker.data_dir)

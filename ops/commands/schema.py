@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from freshrecall.ops.schemas import RECORD_TYPES, openapi_document, record_schema
+    from freshrecall.ops.web.schemas import RECORD_TYPES, openapi_document, record_schema
 
     if args.name == "openapi":
         document = openapi_document()

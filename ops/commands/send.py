@@ -11,11 +11,11 @@ from msgspec.structs import replace
 
 from freshrecall.models.records import Events
 from freshrecall.ops.commands.file_arguments import add_file_arguments, open_output, read_log
-from freshrecall.ops.progress import progress_bar, say
-from freshrecall.ops.settings import add_settings_arguments, load_settings
-from freshrecall.streams.values import id_text
-from freshrecall.streams.wire import Record
-from freshrecall.streams.wire_out import messages
+from freshrecall.ops.config.settings import add_settings_arguments, load_settings
+from freshrecall.ops.console.progress import progress_bar, say
+from freshrecall.streams.wire.decoder import Record
+from freshrecall.streams.wire.encoder import messages
+from freshrecall.streams.wire.values import id_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,9 +38,9 @@ def run(args: argparse.Namespace) -> int:
                 out.writelines(value + b"\n" for record in batch for value in messages(record).values)
         return 0
 
-    from freshrecall.streams.cluster import Cluster
-    from freshrecall.streams.kafka import topic_names
-    from freshrecall.streams.sender import Sender
+    from freshrecall.streams.kafka.cluster import Cluster
+    from freshrecall.streams.kafka.sender import Sender
+    from freshrecall.streams.kafka.topics import topic_names
 
     cluster = Cluster(settings.kafka)
     cluster.connect()

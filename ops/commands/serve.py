@@ -9,8 +9,8 @@ import sys
 from functools import partial
 from typing import NoReturn
 
-from freshrecall.ops.logs import configure_logging, redact
-from freshrecall.ops.settings import Settings, add_settings_arguments, load_settings
+from freshrecall.ops.config.settings import Settings, add_settings_arguments, load_settings
+from freshrecall.ops.console.logs import configure_logging, redact
 from freshrecall.state.errors import FreshrecallError
 
 
@@ -33,11 +33,11 @@ def run(args: argparse.Namespace) -> NoReturn:
 def _serve(settings: Settings, address: tuple[str, int], change_settings: bool) -> NoReturn:
     import asyncio
 
-    from freshrecall.ops.transfer import snapshot
+    from freshrecall.ops.commands.transfer import snapshot
     from freshrecall.ops.web.routes import install_routes
-    from freshrecall.streams.app import host
-    from freshrecall.streams.engine_lock import TellingSelector
-    from freshrecall.streams.worker import Worker
+    from freshrecall.streams.journal.engine_lock import TellingSelector
+    from freshrecall.streams.requests.app import host
+    from freshrecall.streams.worker.worker import Worker
 
     sys.setswitchinterval(0.0003)  # seconds; a request waits this long for a thread that is running Python
     worker = Worker(settings, partial(snapshot, token=settings.http.token), change_settings=change_settings)

@@ -7,8 +7,8 @@ import math
 import signal
 import time
 
-from freshrecall.ops.progress import say
-from freshrecall.ops.settings import add_settings_arguments, load_settings
+from freshrecall.ops.config.settings import add_settings_arguments, load_settings
+from freshrecall.ops.console.progress import say
 from freshrecall.streams.clock import now_ms
 
 MAX_BATCH = 10_000
@@ -34,10 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from freshrecall.ops.simulator import Shop
-    from freshrecall.streams.cluster import Cluster
-    from freshrecall.streams.kafka import topic_names
-    from freshrecall.streams.sender import Sender
+    from freshrecall.ops.demo.simulator import Shop
+    from freshrecall.streams.kafka.cluster import Cluster
+    from freshrecall.streams.kafka.sender import Sender
+    from freshrecall.streams.kafka.topics import topic_names
 
     kafka = load_settings(args).kafka
     shop = Shop(args.items, args.users, seed=args.seed, new_items=1e-4, new_users=0.005)

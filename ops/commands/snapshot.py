@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from freshrecall.ops.settings import add_settings_arguments, load_settings
+from freshrecall.ops.config.settings import add_settings_arguments, load_settings
 from freshrecall.state.errors import FreshrecallError
 
 
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from freshrecall.ops.transfer import is_url, snapshot
+    from freshrecall.ops.commands.transfer import is_url, snapshot
 
     settings = load_settings(args)
     if args.source and args.data_dir:

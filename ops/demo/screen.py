@@ -9,8 +9,8 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from freshrecall.ops.demo.show import Show
-from freshrecall.ops.logs import printable
+from freshrecall.ops.console.logs import printable
+from freshrecall.ops.demo.driver import Show
 
 ROWS = 10
 BARS = "▁▂▃▄▅▆▇█"

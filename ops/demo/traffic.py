@@ -9,9 +9,9 @@ from itertools import chain, cycle
 from typing import Protocol
 
 from freshrecall.models.records import Events
-from freshrecall.ops.simulator import BRANDS, Shop
+from freshrecall.ops.demo.simulator import BRANDS, Shop
 from freshrecall.streams.clock import now_ms
-from freshrecall.streams.wire import Record
+from freshrecall.streams.wire.decoder import Record
 
 CLICK_SECONDS = 1.5
 ERRANDS = ("camping", "coffee", "cycling", "toys")  # the followed shopper's interests, in turn

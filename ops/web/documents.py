@@ -7,9 +7,9 @@ from importlib.resources import files
 
 from aiohttp import web
 
-from freshrecall.ops.schemas import RECORD_TYPES, openapi_document, record_schema
 from freshrecall.ops.web.answers import Refusal, json_response
 from freshrecall.ops.web.guard import PAGE_HEADERS
+from freshrecall.ops.web.schemas import RECORD_TYPES, openapi_document, record_schema
 
 # Not from `mimetypes`, which reads the host's tables: browsers refuse a module script of the wrong type.
 MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}

@@ -12,7 +12,7 @@ from functools import lru_cache
 
 from aiohttp import web
 
-from freshrecall.ops.http_settings import is_loopback
+from freshrecall.ops.config.http_settings import is_loopback
 from freshrecall.ops.web.answers import Refusal
 
 SAFETY_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}

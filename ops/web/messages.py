@@ -8,8 +8,8 @@ from msgspec import Meta, Struct
 
 from freshrecall.models.records import MAX_K, CandidateList
 from freshrecall.models.settings import ChannelName
-from freshrecall.streams.status import DeadLetter
-from freshrecall.streams.wire_types import Cause, Id, WireRequest
+from freshrecall.streams.kafka.refused import DeadLetter
+from freshrecall.streams.wire.types import Cause, Id, WireRequest
 
 MAX_RECORDS = 100_000  # in one POST /events
 MAX_REQUESTS = 1000  # in one POST /candidates

@@ -8,9 +8,9 @@ from typing import Annotated, Any, NamedTuple
 from msgspec import Meta
 
 from freshrecall.models.records import CandidateList
-from freshrecall.ops.report import Status, Timeline
+from freshrecall.ops.monitoring.status import Status, Timeline
 from freshrecall.ops.web import messages as m
-from freshrecall.streams.wire_types import WireEvent, WireForget, WireItem, WireRequest, WireUser
+from freshrecall.streams.wire.types import WireEvent, WireForget, WireItem, WireRequest, WireUser
 
 Body = tuple[Any, ...]  # the types that a JSON body may have
 

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from freshrecall.ops.metrics import Metrics
-from freshrecall.ops.monitor import Monitor
-from freshrecall.ops.report import Timeline
+from freshrecall.ops.monitoring.metrics import Metrics
+from freshrecall.ops.monitoring.monitor import Monitor
+from freshrecall.ops.monitoring.status import Timeline
 from freshrecall.ops.web import messages as m
 from freshrecall.ops.web.answers import Refusal, json_response
 from freshrecall.ops.web.parameters import query_of
 from freshrecall.state.snapshots import snapshot_chunks
 
 if TYPE_CHECKING:
-    from freshrecall.streams.worker import Worker
+    from freshrecall.streams.worker.worker import Worker
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from aiohttp import web
 from freshrecall.models.settings import CHANNEL_NAMES
 from freshrecall.ops.web.answers import bad_request
 from freshrecall.ops.web.messages import ListQuery, NoQuery
-from freshrecall.streams.values import id_text
-from freshrecall.streams.wire import JSON_ERRORS
+from freshrecall.streams.wire.decoder import JSON_ERRORS
+from freshrecall.streams.wire.values import id_text
 
 Query = TypeVar("Query", bound=NoQuery)
 

@@ -12,15 +12,15 @@ from aiohttp import web
 from confluent_kafka import KafkaError
 
 from freshrecall.models.records import Events, ItemRecord, Request
-from freshrecall.ops.settings import Settings
+from freshrecall.ops.config.settings import Settings
 from freshrecall.ops.web.answers import Refusal, bad_request, json_response, read_body
 from freshrecall.ops.web.messages import MAX_RECORDS, Receipt, Rejected
 from freshrecall.streams.clock import now_ms
-from freshrecall.streams.outbox import Acks, DeliveryError, Outbox
-from freshrecall.streams.wire import JSON_ERRORS, Decoder
+from freshrecall.streams.kafka.producer import Acks, DeliveryError, Outbox
+from freshrecall.streams.wire.decoder import JSON_ERRORS, Decoder
 
 if TYPE_CHECKING:
-    from freshrecall.streams.worker import Worker
+    from freshrecall.streams.worker.worker import Worker
 
 RECORDS_AT_ONCE = 500  # about a millisecond, after which other requests get their turn
 QUEUE_WAIT_SECONDS = 0.01  # between tries, while the producer's queue is full

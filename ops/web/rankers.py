@@ -13,18 +13,18 @@ from aiohttp import web
 
 from freshrecall.models.records import CandidateList, Request, RequestError
 from freshrecall.models.settings import Profile
-from freshrecall.ops.settings import Settings
+from freshrecall.ops.config.settings import Settings
 from freshrecall.ops.web import messages as m
 from freshrecall.ops.web.answers import Refusal, bad_request, json_response, read_body
 from freshrecall.ops.web.parameters import filter_of, id_of, query_of
 from freshrecall.streams.clock import now_ms
-from freshrecall.streams.values import id_text
-from freshrecall.streams.wire import JSON_ERRORS, check_record
-from freshrecall.streams.wire_types import BadRecord
+from freshrecall.streams.wire.decoder import JSON_ERRORS, check_record
+from freshrecall.streams.wire.types import BadRecord
+from freshrecall.streams.wire.values import id_text
 
 if TYPE_CHECKING:
     from freshrecall.models.engine import Engine
-    from freshrecall.streams.worker import Worker
+    from freshrecall.streams.worker.worker import Worker
 
 T = TypeVar("T")
 

@@ -13,9 +13,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from freshrecall.models.records import RequestError
-from freshrecall.ops.metrics import Metrics
-from freshrecall.ops.monitor import Monitor
-from freshrecall.ops.settings import Settings
+from freshrecall.ops.config.settings import Settings
+from freshrecall.ops.monitoring.metrics import Metrics
+from freshrecall.ops.monitoring.monitor import Monitor
 from freshrecall.ops.web.answers import Refusal, bad_request
 from freshrecall.ops.web.documents import DocumentRoutes
 from freshrecall.ops.web.guard import SAFETY_HEADERS, admit
@@ -24,11 +24,11 @@ from freshrecall.ops.web.operators import OperatorRoutes
 from freshrecall.ops.web.producers import ProducerRoutes
 from freshrecall.ops.web.rankers import RankerRoutes
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.streams.engine_lock import NotReadyError
-from freshrecall.streams.wire_types import BadRecord
+from freshrecall.streams.journal.engine_lock import NotReadyError
+from freshrecall.streams.wire.types import BadRecord
 
 if TYPE_CHECKING:
-    from freshrecall.streams.worker import Worker
+    from freshrecall.streams.worker.worker import Worker
 
 log = logging.getLogger(__name__)
 

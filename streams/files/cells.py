@@ -15,8 +15,8 @@ import msgspec
 
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.files.times import date_reader
-from freshrecall.streams.values import Faults
-from freshrecall.streams.wire_types import BadRecord
+from freshrecall.streams.wire.types import BadRecord
+from freshrecall.streams.wire.values import Faults
 
 NULLS = frozenset(
     [

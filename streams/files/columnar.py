@@ -11,7 +11,7 @@ from pyarrow import types
 
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.files.tables import CHUNK_ROWS, Chunk
-from freshrecall.streams.values import SECONDS_BELOW
+from freshrecall.streams.wire.values import SECONDS_BELOW
 
 
 class ArrowTable:

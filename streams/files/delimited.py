@@ -13,8 +13,8 @@ from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.files.layout import FileOptions, match_columns
 from freshrecall.streams.files.opening import InputFile
 from freshrecall.streams.files.tables import CHUNK_ROWS, Chunk
-from freshrecall.streams.wire import Reject
-from freshrecall.streams.wire_types import MAX_RECORD_BYTES, WireSettings
+from freshrecall.streams.wire.decoder import Reject
+from freshrecall.streams.wire.types import MAX_RECORD_BYTES, WireSettings
 
 SEPARATORS = (",", "\t", ";", "|", "::", " ")
 HEAD_LINES = 60  # the header is looked for in these

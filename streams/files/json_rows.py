@@ -13,13 +13,14 @@ from msgspec.structs import replace
 
 from freshrecall.models.records import NO_TIME
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.streams.field_map import FIELDS, field_names
 from freshrecall.streams.files.layout import FileOptions, Layout, lay_out, match_columns
 from freshrecall.streams.files.opening import InputFile
 from freshrecall.streams.files.rows import Batch, Reading, feature_record
 from freshrecall.streams.files.tables import CHUNK_ROWS
 from freshrecall.streams.files.times import time_reader
-from freshrecall.streams.wire import WIRE_TYPES, BadRecord, Decoder, Reject, WireSettings, json_object
+from freshrecall.streams.wire.decoder import WIRE_TYPES, Decoder, Reject, json_object
+from freshrecall.streams.wire.field_map import FIELDS, field_names
+from freshrecall.streams.wire.types import BadRecord, WireSettings
 
 CHUNK_CHARACTERS = 1 << 19
 MAX_ARRAY_CHARACTERS = 1 << 28  # an array is read whole

@@ -11,8 +11,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.streams.field_map import FIELDS, field_names
-from freshrecall.streams.wire_types import WireSettings
+from freshrecall.streams.wire.field_map import FIELDS, field_names
+from freshrecall.streams.wire.types import WireSettings
 
 Role = Literal["events", "items", "users"]
 

@@ -23,7 +23,8 @@ from freshrecall.streams.files.layout import FileOptions, Role
 from freshrecall.streams.files.opening import InputFile
 from freshrecall.streams.files.rows import Reading, read_table
 from freshrecall.streams.files.spool import Spool
-from freshrecall.streams.wire import Record, Reject, WireSettings
+from freshrecall.streams.wire.decoder import Record, Reject
+from freshrecall.streams.wire.types import WireSettings
 
 NOUNS = {Events: "event", ItemRecord: "item", UserRecord: "user", Forget: "forget record", Request: "request"}
 SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".json", ".jsonl", ".ndjson", ".parquet"}

@@ -14,8 +14,9 @@ from freshrecall.streams.files import cells
 from freshrecall.streams.files.layout import FileOptions, Layout, Role, lay_out, plain_name
 from freshrecall.streams.files.tables import Table
 from freshrecall.streams.files.times import is_time_of_day, joined_times, time_reader
-from freshrecall.streams.values import Faults, feature_name
-from freshrecall.streams.wire import BadRecord, Decoder, Record, Reject, WireSettings, check_record
+from freshrecall.streams.wire.decoder import Decoder, Record, Reject, check_record
+from freshrecall.streams.wire.types import BadRecord, WireSettings
+from freshrecall.streams.wire.values import Faults, feature_name
 
 ITEM_FIELDS = ("hidden", "deleted", "expires")
 

@@ -16,7 +16,7 @@ import msgspec
 from freshrecall.models.records import NO_TIME, Events, Request
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.files.tables import CHUNK_ROWS
-from freshrecall.streams.wire import Record
+from freshrecall.streams.wire.decoder import Record
 
 IN_MEMORY_BYTES = 16 << 20
 SORT_MEMORY = "400MB"

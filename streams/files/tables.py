@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from freshrecall.streams.wire import Reject
+from freshrecall.streams.wire.decoder import Reject
 
 CHUNK_ROWS = 8192
 

@@ -10,8 +10,8 @@ from itertools import chain
 from typing import Any
 
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.streams.values import COMPACT_DATE, NUMBER, SECONDS_BELOW, epoch_ms
-from freshrecall.streams.wire_types import BadRecord
+from freshrecall.streams.wire.types import BadRecord
+from freshrecall.streams.wire.values import COMPACT_DATE, NUMBER, SECONDS_BELOW, epoch_ms
 
 Respell = Callable[[list[Any]], list[Any]]
 MILLIS_IN = {"s": 1e3, "ms": 1.0, "us": 1e-3, "ns": 1e-6}

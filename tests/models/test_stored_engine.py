@@ -9,7 +9,7 @@ import pytest
 from freshrecall.models.engine import Engine
 from freshrecall.state.saved import digest_of
 from freshrecall.state.snapshots import read_snapshot
-from freshrecall.streams.header import open_state
+from freshrecall.streams.journal.header import open_state
 from tests.support.engines import ask, feed, mixed_records
 
 SAMPLE = Path(__file__).parent / "format-1"

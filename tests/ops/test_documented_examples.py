@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from freshrecall.ops.settings import read_toml, settings_from
-from freshrecall.streams.wire import CAUSES, Decoder
+from freshrecall.ops.config.settings import read_toml, settings_from
+from freshrecall.streams.wire.decoder import Decoder
+from freshrecall.streams.wire.types import CAUSES
 
 ROOT = Path(__file__).parents[2]
 

@@ -6,9 +6,9 @@ import pytest
 
 from freshrecall.models.engine import Engine
 from freshrecall.ops.cli import main
-from freshrecall.ops.simulator import Shop
+from freshrecall.ops.demo.simulator import Shop
 from freshrecall.state.snapshots import read_snapshot
-from freshrecall.streams.header import open_state
+from freshrecall.streams.journal.header import open_state
 from tests.support.workers import wait_for
 
 PAGE = Path(__file__).parents[2] / "docs" / "milvus.md"

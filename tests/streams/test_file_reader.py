@@ -15,7 +15,7 @@ from freshrecall.streams.files import spool
 from freshrecall.streams.files.layout import FileOptions
 from freshrecall.streams.files.log import Log, files_in
 from freshrecall.streams.files.tables import CHUNK_ROWS
-from freshrecall.streams.wire import WireSettings
+from freshrecall.streams.wire.types import WireSettings
 
 BIG = "-6411371239765052331"
 FIRST, SECOND = 1_706_659_200_000, 1_706_792_700_000  # 2024-01-31 00:00 and 2024-02-01 13:05, UTC

@@ -5,7 +5,7 @@ from collections import Counter
 
 from freshrecall.models.engine import Engine
 from freshrecall.models.records import Events
-from freshrecall.streams import journal
+from freshrecall.streams.journal import entries as journal
 
 
 def replay_journal(values):

@@ -7,7 +7,7 @@ import numpy as np
 from freshrecall.models.engine import Engine
 from freshrecall.models.records import Events, Forget, ItemRecord, Request, UserRecord
 from freshrecall.models.settings import ModelSettings
-from freshrecall.ops.simulator import Shop
+from freshrecall.ops.demo.simulator import Shop
 
 START = 1_767_225_600_000
 SMALL = {"max_users": 5000, "max_items": 5000, "max_features": 20_000, "max_history": 200_000, "retry_window": 5000}

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import jsonschema
 
-from freshrecall.ops.schemas import openapi_document
+from freshrecall.ops.web.schemas import openapi_document
 
 AWKWARD_IDS = [
     "<img src=x onerror=alert(1)>",

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from freshrecall.ops.http_settings import HttpSettings
+from freshrecall.ops.config.http_settings import HttpSettings
 from freshrecall.ops.web.operations import OPERATIONS
 from freshrecall.state.errors import FreshrecallError
 from tests.support.broker import free_port

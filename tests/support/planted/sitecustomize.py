@@ -41,8 +41,8 @@ def crash_at(owner, method, *, before=None, after=None, when=lambda *_, **__: Tr
 def plant_in_intake():
     import time
 
-    from freshrecall.streams.inputs import Inputs
-    from freshrecall.streams.outbox import Outbox
+    from freshrecall.streams.intake.inputs import Inputs
+    from freshrecall.streams.kafka.producer import Outbox
 
     def to_journal(_, topic, *args, **options):
         return topic.endswith(".journal")
@@ -61,8 +61,8 @@ def plant_in_intake():
 def plant_in_worker():
     from freshrecall.models.engine import Engine
     from freshrecall.state.checkpoints import Checkpoints
-    from freshrecall.streams import replica
-    from freshrecall.streams.emitter import Emitter
+    from freshrecall.streams.journal import replica
+    from freshrecall.streams.worker.emitter import Emitter
 
     crash_at(Engine, "learn", after="crash while applying")
     crash_at(
@@ -83,7 +83,7 @@ def plant_in_worker():
         replica.take_new = take_all
 
 
-if "freshrecall.streams.intake" in sys.orig_argv:
+if "freshrecall.streams.intake.process" in sys.orig_argv:
     plant_in_intake()
 elif "serve" in sys.orig_argv:
     plant_in_worker()

@@ -1,0 +1,181 @@
+"""All settings. They come from a TOML file, then the environment, then flags; the later source wins."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct, field
+
+from freshrecall.models.records import RequestError
+from freshrecall.models.settings import ModelSettings, Profile
+from freshrecall.ops.config.http_settings import HttpSettings
+from freshrecall.ops.config.setting_keys import Layers, all_keys, key_of_variable
+from freshrecall.ops.console.logs import LogSettings
+from freshrecall.state.errors import FreshrecallError
+from freshrecall.streams.kafka.settings import KafkaSettings
+from freshrecall.streams.milvus.settings import MilvusSettings
+from freshrecall.streams.wire.types import WireSettings
+from freshrecall.streams.wire.values import feature_name
+from freshrecall.streams.worker.settings import WorkerSettings
+
+DEFAULT_PROFILE = "default"
+PREFIX = "FRESHRECALL_"
+FLAGS = {
+    "brokers": ("kafka.brokers", "HOST:PORT,...", "Kafka's bootstrap servers"),
+    "prefix": ("kafka.prefix", "NAME", "replaces `freshrecall` in topic names and the group id"),
+    "data_dir": ("worker.data_dir", "FOLDER", "where the state is kept"),
+    "http": ("http.listen", "HOST:PORT", "where the worker serves HTTP"),
+    "peer": ("worker.peers", "URL", "another worker, to fetch a snapshot from if need be; may be repeated"),
+    "channels": ("model.channels", "A,B", "the channels that are on"),
+}
+SECRET_NAME = re.compile(r"token|password|secret")
+URL_PASSWORD = re.compile(r"://[^/@:]*:([^/@]+)@")
+PROFILE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # it becomes part of a topic's name
+# Kubernetes sets these in every pod, for each service whose name starts with "freshrecall".
+SERVICE_LINK = re.compile(r"(^|_)(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT_\d+_(TCP|UDP)(_\w+)?)$")
+
+
+class Settings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    model: ModelSettings = field(default_factory=ModelSettings)
+    profiles: dict[str, Profile] = field(default_factory=dict)
+    fields: WireSettings = field(default_factory=WireSettings)
+    kafka: KafkaSettings = field(default_factory=KafkaSettings)
+    worker: WorkerSettings = field(default_factory=WorkerSettings)
+    milvus: MilvusSettings = field(default_factory=MilvusSettings)
+    http: HttpSettings = field(default_factory=HttpSettings)
+    log: LogSettings = field(default_factory=LogSettings)
+
+    def __post_init__(self) -> None:
+        for name, profile in self.profiles.items():
+            if not PROFILE_NAME.fullmatch(name):
+                raise FreshrecallError(f"a profile's name may hold only letters, digits, - and _, unlike {name!r}")
+            for channel in {*profile.channels, *profile.quotas} - {*self.model.channels, "trending"}:
+                raise FreshrecallError(
+                    f"`profiles.{name}` uses the channel {channel}, which is not in `model.channels`"
+                )
+            if sum(profile.quotas.values()) > profile.k:
+                raise FreshrecallError(f"`profiles.{name}.quotas` add up to more than its k of {profile.k}")
+
+    def all_profiles(self) -> dict[str, Profile]:
+        """Every profile by name. The default one is always there, and first."""
+        return {DEFAULT_PROFILE: Profile(), **self.profiles}
+
+    def profile(self, name: str | None = None) -> Profile:
+        profiles = self.all_profiles()
+        if (name or DEFAULT_PROFILE) not in profiles:
+            raise RequestError(f"there is no profile {name!r:.80}; choose from {', '.join(profiles)}")
+        return profiles[name or DEFAULT_PROFILE]
+
+    def secrets(self) -> list[str]:
+        """The text that must never be shown, longest first."""
+        return sorted(set(_secrets(msgspec.to_builtins(self, enc_hook=str), "")), key=len, reverse=True)
+
+    def __repr__(self) -> str:
+        return f"Settings({_masked(msgspec.to_builtins(self, enc_hook=str), '')})"
+
+
+def _secrets(value: Any, name: str) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from _secrets(inner, key)
+    elif isinstance(value, list | tuple):
+        for inner in value:
+            yield from _secrets(inner, name)
+    elif isinstance(value, str) and value:
+        yield from [value] if SECRET_NAME.search(name) else URL_PASSWORD.findall(value)
+
+
+def _masked(value: Any, name: str) -> Any:
+    if isinstance(value, dict):
+        return {key: _masked(inner, key) for key, inner in value.items()}
+    return "***" if any(_secrets(value, name)) else value
+
+
+def add_settings_arguments(parser: argparse.ArgumentParser, *flags: str) -> None:
+    """Adds --config, --set and the named keys of FLAGS, or all of them if none is named."""
+    group = parser.add_argument_group("settings")
+    group.add_argument("--config", type=Path, metavar="FILE", help="a TOML file of settings")
+    group.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="any setting, as in profiles.default.k=100"
+    )
+    for name in flags or FLAGS:
+        _, metavar, summary = FLAGS[name]
+        group.add_argument(
+            f"--{name.replace('_', '-')}", action="append" if name == "peer" else "store", metavar=metavar, help=summary
+        )
+
+
+def load_settings(args: argparse.Namespace | None = None, environ: Mapping[str, str] = os.environ) -> Settings:
+    layers = Layers(Settings)
+    if config := getattr(args, "config", None) or environ.get(f"{PREFIX}CONFIG"):
+        _put_all(layers, read_toml(Path(config)), str(config))
+    for variable, text in sorted(environ.items()):
+        if key := _variable_key(variable, text):
+            layers.put(key, text, variable, as_text=True)
+    for assignment in getattr(args, "set", ()):
+        dotted, equals, text = assignment.partition("=")
+        if not equals:
+            raise FreshrecallError("--set takes KEY=VALUE, as in --set profiles.default.k=100")
+        layers.put(dotted.strip().split("."), text, "--set", as_text=True)
+    for name, (dotted, _, _) in FLAGS.items():
+        if (given := getattr(args, name, None)) is not None:
+            text = ",".join(given) if isinstance(given, list) else str(given)
+            layers.put(dotted.split("."), text, f"--{name.replace('_', '-')}", as_text=True)
+    return _finish(layers)
+
+
+def settings_from(table: Mapping[str, Any], source: str = "settings") -> Settings:
+    """Settings from a mapping shaped like the TOML file. The environment is not read."""
+    layers = Layers(Settings)
+    _put_all(layers, table, source)
+    return _finish(layers)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise FreshrecallError(f"cannot read the settings file {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise FreshrecallError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise FreshrecallError(f"{path} is not valid TOML: {error}") from None
+
+
+def _put_all(layers: Layers, table: Mapping[str, Any], source: str) -> None:
+    for name, value in table.items():
+        layers.put(name.split("."), value, source)
+
+
+def _finish(layers: Layers) -> Settings:
+    for section in (layers.table.get("model", {}), *layers.table.get("profiles", {}).values()):
+        for key in section.keys() & {"hard_negative_feature", "category_feature"}:
+            section[key] = feature_name(section[key])
+    try:
+        return msgspec.convert(layers.table, Settings, strict=False)
+    except msgspec.ValidationError as error:
+        raise FreshrecallError(f"bad settings: {str(error).replace('$.', '')}") from None
+
+
+def _variable_key(variable: str, text: str) -> tuple[str, ...] | None:
+    rest = variable.removeprefix(PREFIX)
+    if rest == variable or rest == "CONFIG" or rest.startswith("TEST_"):
+        return None
+    if SERVICE_LINK.search(rest) or (rest.endswith("PORT") and text.startswith(("tcp://", "udp://"))):
+        return None
+    if rest.lower() in FLAGS:
+        return tuple(FLAGS[rest.lower()][0].split("."))
+    if key := key_of_variable(Settings, rest.lower()):
+        return key
+    known = [*("_".join(key) for key, _ in all_keys(Settings)), *FLAGS, "config"]
+    close = get_close_matches(rest.lower(), known, 1) or [name for name in known if name.endswith(f"_{rest.lower()}")]
+    advice = f"did you mean {PREFIX}{close[0].upper()}?" if close else f"names have the form {PREFIX}SECTION_KEY"
+    raise FreshrecallError(f"the variable {variable} names no setting; {advice}")

@@ -1,0 +1,103 @@
+"""Measures the workers' lag from Kafka alone, so it works when every worker is down."""
+
+from __future__ import annotations
+
+import time
+from contextlib import closing
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from msgspec import Struct
+
+from freshrecall.state.errors import FreshrecallError
+from freshrecall.streams.kafka.clients import consumer_config
+from freshrecall.streams.kafka.cluster import Cluster, Position
+from freshrecall.streams.kafka.settings import KafkaSettings
+from freshrecall.streams.kafka.topics import group_id, topic_names
+
+READ_PATIENCE = 10.0  # seconds
+
+
+class PartitionLag(Struct):
+    topic: str
+    partition: int
+    committed: int | None
+    end: int
+    records: int
+    seconds: float  # the age of the first record that is not done
+    expired: int  # records that retention deleted before they were done
+
+
+class LagReport(Struct):
+    ts: int
+    group: str
+    records: int
+    seconds: float
+    expired: int
+    partitions: list[PartitionLag]
+
+
+class LagProbe:
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        self._cluster = Cluster(settings)
+        self._cluster.connect(timeout=5)
+
+    def measure(self) -> LagReport:
+        settings, topics = self._settings, topic_names(self._settings)
+        try:
+            positions = self._cluster.positions([topics.events, topics.catalog], group_id(settings))
+            now = time.time()  # before the reading below, which must not count as lag
+            written = self._first_times([position for position in positions if position.lag])
+        except KafkaException as error:
+            raise FreshrecallError(f"Kafka at {settings.brokers} did not tell the lag: {error.args[0].str()}") from None
+        if not any(position.topic == topics.events for position in positions):
+            raise FreshrecallError(f"There is no topic {topics.events}. Check --prefix, or start a worker to create it")
+        partitions = [
+            PartitionLag(
+                topic=p.topic,
+                partition=p.partition,
+                committed=p.committed,
+                end=p.high,
+                records=p.lag,
+                seconds=round(max(0.0, now - written.get((p.topic, p.partition), now)), 3),
+                expired=0 if p.committed is None else max(0, p.low - p.committed),
+            )
+            for p in sorted(positions, key=lambda p: (p.topic != topics.events, p.partition))
+        ]
+        return LagReport(
+            ts=int(now * 1000),
+            group=group_id(settings),
+            records=sum(partition.records for partition in partitions),
+            seconds=max(partition.seconds for partition in partitions),
+            expired=sum(partition.expired for partition in partitions),
+            partitions=partitions,
+        )
+
+    def _first_times(self, behind: list[Position]) -> dict[tuple[str | None, int | None], float]:
+        """When each partition's first unfinished record was written. Leaves out those that hold only markers."""
+        times: dict[tuple[str | None, int | None], float] = {}
+        if not behind:
+            return times
+        one_batch_each = {
+            "enable.partition.eof": True,
+            "auto.offset.reset": "earliest",
+            "max.partition.fetch.bytes": 1024,
+            "fetch.wait.max.ms": 10,
+        }
+        with closing(Consumer(consumer_config(self._settings) | one_batch_each)) as consumer:
+            consumer.assign([TopicPartition(p.topic, p.partition, p.high - p.lag) for p in behind])
+            waiting: set[tuple[str | None, int | None]] = {(p.topic, p.partition) for p in behind}
+            deadline = time.monotonic() + READ_PATIENCE
+            while waiting:
+                message = consumer.poll(max(0.0, deadline - time.monotonic()))
+                if message is None:
+                    raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
+                error, place = message.error(), (message.topic(), message.partition())
+                if error and error.code() != KafkaError._PARTITION_EOF:
+                    raise KafkaException(error)
+                if place in waiting:
+                    waiting.remove(place)
+                    consumer.pause([TopicPartition(str(place[0]), place[1] or 0)])
+                    if not error and message.timestamp()[1] > 0:
+                        times[place] = message.timestamp()[1] / 1000
+        return times

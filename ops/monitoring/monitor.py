@@ -1,0 +1,155 @@
+"""Looks at the worker once a second, and keeps what /status, /metrics and the page's charts need."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
+
+from freshrecall.ops.config.settings import DEFAULT_PROFILE, Settings
+from freshrecall.ops.console.logs import redact
+from freshrecall.ops.monitoring.live_recall import LiveRecall
+from freshrecall.ops.monitoring.status import Quality, Sample, Status
+from freshrecall.streams.clock import now_ms
+from freshrecall.streams.journal.engine_lock import NotReadyError
+from freshrecall.streams.kafka.topics import group_id
+from freshrecall.streams.worker.status import WorkerStatus
+
+if TYPE_CHECKING:
+    from freshrecall.models.engine import EngineStats
+    from freshrecall.streams.worker.worker import Worker
+
+log = logging.getLogger(__name__)
+
+KEPT_SAMPLES = 600
+LATENCY_WINDOW = 5  # readings; one second's p99 would be noise
+FALLBACK_WINDOW = 60
+ENGINE_PATIENCE = 2.0  # seconds; a stuck engine is just when status must still answer
+
+
+class _Counts(NamedTuple):
+    at: float
+    events: int
+    lists: int
+    fallback_lists: int
+    dead_letters: int
+    latencies: list[int]
+
+
+def quantile(bounds: Sequence[float], counts: Sequence[int], share: float) -> float | None:
+    """Interpolates inside a bucket, as Prometheus does. The last count is of values beyond the last bound."""
+    rank = share * sum(counts)
+    if not rank:
+        return None
+    for low, high, count in zip((0.0, *bounds), bounds, counts, strict=False):
+        if count >= rank:
+            return low + (high - low) * rank / count
+        rank -= count
+    return bounds[-1]
+
+
+class Monitor:
+    def __init__(self, worker: Worker, settings: Settings) -> None:
+        self.stats: EngineStats | None = None  # None until the engine is loaded
+        self.recall = LiveRecall()
+        self.samples: deque[Sample] = deque(maxlen=KEPT_SAMPLES)
+        self.version = version("freshrecall")
+        self._worker = worker
+        self._settings = settings
+        self._secrets = settings.secrets()
+        self._started = time.monotonic()
+        self._counts: deque[_Counts] = deque(maxlen=FALLBACK_WINDOW + 1)
+        self._reading: asyncio.Task[None] | None = None
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            try:
+                await self._read_engine()
+                if self.stats is not None:
+                    self._sample(self._worker.status(), self.stats)
+            except Exception:
+                log.exception("a sample for the timeline failed")
+
+    async def status(self, worker: WorkerStatus) -> Status:
+        """The engine is read after `worker` was, so a lag of 0 never comes with counts from before it."""
+        await self._read_engine()
+        stats, milvus = self.stats, self._worker.milvus_status()
+        # Libraries' errors can quote what they were given.
+        hide = self.without_secrets
+        checkpoint = msgspec.structs.replace(worker.checkpoint, error=hide(worker.checkpoint.error))
+        changed: dict[str, Any] = {"lag": worker.lag.total, "reason": hide(worker.reason), "checkpoint": checkpoint}
+        return Status(
+            **msgspec.structs.asdict(worker) | changed,
+            events=stats.events if stats else 0,
+            users=stats.users if stats else 0,
+            items=stats.items if stats else 0,
+            lags=worker.lag,
+            seq=stats.seq if stats else 0,
+            version=self.version,
+            group=group_id(self._settings.kafka),
+            uptime_seconds=round(time.monotonic() - self._started, 1),
+            channels=list(dict.fromkeys((*self._settings.model.channels, "trending"))),
+            profiles=[name for name in self._settings.profiles if name != DEFAULT_PROFILE],
+            quality=self._quality(),
+            milvus=milvus and msgspec.structs.replace(milvus, uri=hide(milvus.uri), error=hide(milvus.error)),
+            memory=stats.memory if stats else {},
+        )
+
+    def without_secrets(self, text: str | None) -> str | None:
+        return text and redact(text, self._secrets)
+
+    async def _read_engine(self) -> None:
+        async def read() -> None:
+            with suppress(NotReadyError):
+                self.stats, trials = await self._worker.call(lambda engine: (engine.stats(), engine.take_trials()))
+                self.recall.update(trials, now_ms())
+
+        # One reading at a time, so that they do not pile up behind a stuck engine. One that began before this
+        # call may be too old for it, and is only waited out.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(ENGINE_PATIENCE):
+                if self._reading and not self._reading.done():
+                    await asyncio.shield(self._reading)
+                if self._reading is None or self._reading.done():
+                    self._reading = asyncio.create_task(read())
+                await asyncio.shield(self._reading)
+
+    def _sample(self, worker: WorkerStatus, stats: EngineStats) -> None:
+        dead_letters, latencies = sum(worker.dead_letters.values()), list(worker.latency.counts)
+        now = _Counts(time.monotonic(), stats.events, stats.lists, stats.fallback_lists, dead_letters, latencies)
+        if self._counts:
+            last, earlier = self._counts[-1], self._counts[-min(LATENCY_WINDOW, len(self._counts))]
+            recent = [new - old for new, old in zip(latencies, earlier.latencies, strict=True)]
+            seconds = now.at - last.at
+            self.samples.append(
+                Sample(
+                    ts=now_ms(),
+                    events_per_second=round((now.events - last.events) / seconds, 1),
+                    lists_per_second=round((now.lists - last.lists) / seconds, 1),
+                    dead_letters_per_second=round((now.dead_letters - last.dead_letters) / seconds, 1),
+                    lag=msgspec.structs.replace(worker.lag),
+                    latency_p50=quantile(worker.latency.bounds, recent, 0.5),
+                    latency_p99=quantile(worker.latency.bounds, recent, 0.99),
+                    recall=self.recall.recall(),
+                )
+            )
+        self._counts.append(now)
+
+    def _quality(self) -> Quality:
+        stats, share = self.stats, None
+        if stats is not None:
+            # In its first minute the window reaches back to the start, when the counters were 0.
+            full = len(self._counts) == self._counts.maxlen
+            lists, fallbacks = (self._counts[0].lists, self._counts[0].fallback_lists) if full else (0, 0)
+            if stats.lists > lists:
+                share = round((stats.fallback_lists - fallbacks) / (stats.lists - lists), 4)
+        coverage = round(stats.coverage, 4) if stats and stats.items else None
+        return Quality(self.recall.trials, self.recall.recall(), dict(self.recall.drift), coverage, share)

@@ -1,0 +1,174 @@
+"""The intake process: takes records from the consumer group, checks them and appends them to the journal."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import logging
+import os
+import threading
+import time
+from collections import deque
+from typing import NamedTuple
+
+from freshrecall.state.errors import FreshrecallError
+from freshrecall.streams.children import Parent
+from freshrecall.streams.clock import now_ms
+from freshrecall.streams.intake.inputs import Inputs, StartOver
+from freshrecall.streams.intake.link import Drained, Failed, Owned, Progress, Refusals, Setup
+from freshrecall.streams.intake.merge import Batch, Lane, empty_batch, release
+from freshrecall.streams.intake.packing import pack
+from freshrecall.streams.journal import entries as journal
+from freshrecall.streams.kafka.cluster import Cluster
+from freshrecall.streams.kafka.dead_letters import send_dead_letter
+from freshrecall.streams.kafka.producer import Outbox
+from freshrecall.streams.kafka.refused import Refused
+from freshrecall.streams.wire.decoder import Decoder
+
+log = logging.getLogger("freshrecall.streams.intake")
+
+AHEAD_BYTES = 2 << 20  # in the journal, and not yet applied by this worker
+BLOCK_SECONDS = 0.004  # the least time between small blocks, since each costs every worker and the broker
+COMMIT_SECONDS = 0.1
+POLL_SECONDS = 0.2
+PROBE_SECONDS = 5.0
+EXIT_SECONDS = 2.0  # for leaving the group
+
+
+class Appended(NamedTuple):
+    number: int
+    size: int
+    ends: list[tuple[Lane, int]]
+
+
+class Intake:
+    def __init__(self, parent: Parent[Setup | Progress], setup: Setup) -> None:
+        self._parent, self._setup = parent, setup
+        self._decoder = Decoder(setup.fields)
+        self._outbox = Outbox(setup.kafka)
+        self._progress = Progress()
+        self._changed = threading.Event()
+        self._orphaned = False
+        self._batches: deque[Batch] = deque()
+        self._unapplied: deque[Appended] = deque()
+        self._unsettled: deque[Appended] = deque()
+        self._blocks = 0
+        self._appended_at = self._committed_at = 0.0
+        self._reported = Owned([], 0)
+
+    def run(self) -> None:
+        threading.Thread(target=self._listen, daemon=True).start()
+        cluster = Cluster(self._setup.kafka)
+        cluster.connect(float("inf"))
+        self._changed.wait()  # the first progress comes once the worker has caught up
+        if self._orphaned:
+            return
+        inputs = Inputs(cluster, self._setup.topics, lambda: self._progress.offsets)
+        try:
+            while not self._orphaned and not self._progress.stopping:
+                self._step(inputs)
+            self._parent.send(Drained(self._blocks))
+            while not self._orphaned:
+                self._outbox.poll(0.01)
+        finally:
+            self._exit_soon()
+            self._settle(inputs)
+            inputs.close()
+
+    def _listen(self) -> None:
+        """Ends the intake if the worker has gone or is frozen, so that another worker gets the partitions."""
+        with contextlib.suppress(EOFError, OSError):
+            progress = self._parent.receive(None)
+            while isinstance(progress, Progress):
+                self._progress = progress
+                self._changed.set()
+                progress = self._parent.receive(self._setup.kafka.session_timeout)
+        self._orphaned = True
+        self._changed.set()
+        self._exit_soon()
+
+    def _exit_soon(self) -> None:
+        timer = threading.Timer(EXIT_SECONDS, os._exit, [0])
+        timer.daemon = True
+        timer.start()
+
+    def _step(self, inputs: Inputs) -> None:
+        self._changed.clear()
+        self._outbox.poll()
+        self._settle(inputs)
+        if self._unapplied and not len(self._outbox) and time.monotonic() - self._appended_at > PROBE_SECONDS:
+            self._append(empty_batch(), False)  # if the last block was lost, this one's number shows it
+        if time.monotonic() - inputs.fetched_at > POLL_SECONDS:
+            inputs.fetch(0, limit=1)  # however slow the engine is, the group must not wait for this member
+        if self._progress.full or sum(block.size for block in self._unapplied) > AHEAD_BYTES:
+            self._changed.wait(0.05)
+        elif self._batches:
+            self._refuse(inputs.notices)
+            inputs.notices.clear()
+            batch = self._batches.popleft()
+            self._append(batch, bool(self._batches) or any(lane.behind for lane in inputs.lanes))
+        else:
+            time.sleep(max(0.0, self._appended_at + BLOCK_SECONDS - time.monotonic()))
+            inputs.fetch(0.05)
+            self._batches += release(inputs.lanes)
+        if (owned := Owned(sorted(inputs.owned), inputs.rebalances)) != self._reported:
+            self._parent.send(owned)
+            self._reported = owned
+
+    def _append(self, batch: Batch, backlog: bool) -> None:
+        # The commit order. A crash after any step makes the next owner of the partition start again at the first.
+        self._appended_at = time.monotonic()
+        self._blocks += 1
+        block, refused = pack(batch, self._decoder, now_ms(), self._setup.writer, self._blocks, backlog)
+        # 1. Dead letters are delivered.
+        self._refuse(refused)
+        # 2. The block joins the journal.
+        value = journal.encode(block)
+        self._outbox.send(self._setup.topics.journal, value, partition=0)
+        ends = [(lane, span.end) for lane, span in zip(batch.lanes, batch.spans, strict=True)]
+        self._unapplied.append(Appended(self._blocks, len(value), ends))
+        # 3. Every worker applies it (replica.py), and this one delivers its users' lists (emitter.py).
+
+    def _settle(self, inputs: Inputs) -> None:
+        # 4. Its offsets are committed.
+        progress = self._progress
+        while self._unapplied and self._unapplied[0].number <= progress.applied:
+            self._unsettled.append(self._unapplied.popleft())
+        while self._unsettled and self._unsettled[0].number <= progress.settled:
+            for lane, end in self._unsettled.popleft().ends:
+                inputs.finish(lane, end)
+        if time.monotonic() - self._committed_at > COMMIT_SECONDS:
+            self._committed_at = time.monotonic()
+            inputs.commit()
+
+    def _refuse(self, refused: list[Refused]) -> None:
+        if refused:
+            letters = [send_dead_letter(self._outbox, self._setup.topics.dead_letters, record) for record in refused]
+            while not self._outbox.flush(1.0):
+                pass
+            self._parent.send(Refusals.of(letters))
+
+
+def main() -> None:
+    parent: Parent[Setup | Progress] = Parent(Setup | Progress)
+    gc.freeze()
+    gc.set_threshold(500_000)  # a batch is many short-lived objects and no cycles
+    with contextlib.suppress(EOFError, OSError):
+        try:
+            setup = parent.receive(None)
+            assert isinstance(setup, Setup)
+            Intake(parent, setup).run()
+        except StartOver as cause:
+            log.warning("the intake starts over: %s", cause)
+        except FreshrecallError as error:
+            parent.send(Failed(str(error)))
+        except (EOFError, OSError):
+            raise
+        except Exception:
+            log.exception("the intake failed")
+            os._exit(1)
+    os._exit(0)  # clients would otherwise wait for a broker that may be away
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,46 @@
+"""Runs checked records through an engine, in order, with no broker."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+from freshrecall.models.records import Events, Request
+from freshrecall.models.settings import ModelSettings
+from freshrecall.streams.journal.header import Header, open_state
+from freshrecall.streams.wire.decoder import Record
+
+if TYPE_CHECKING:
+    from freshrecall.models.engine import Engine
+    from freshrecall.state.saved import Saved
+
+
+def apply_changes(engine: Engine, records: Iterable[Record]) -> Iterator[Events | Request]:
+    """Applies item, user and forget records as it goes, and hands the others to the caller."""
+    for is_change, group in groupby(records, lambda record: not isinstance(record, Events | Request)):
+        run: Any = group
+        if is_change:
+            engine.change(list(run))
+        else:
+            yield from run
+
+
+def learn_all(engine: Engine, records: Iterable[Record]) -> int:
+    """Gives the number of events learned. Requests are passed over, as they change nothing."""
+    return sum(engine.learn(record) for record in apply_changes(engine, records) if isinstance(record, Events))
+
+
+def saved_state(engine: Engine) -> Saved:
+    """It names no journal, so it can seed a deployment."""
+    from freshrecall.state.saved import Saved
+
+    return Saved.of(Header(settings=engine.settings).encode(), engine.arrays())
+
+
+def resumed(saved: Saved, settings: ModelSettings) -> Engine:
+    """If `settings` are all defaults, the saved ones stay, so that no channel is dropped by oversight."""
+    from freshrecall.models.engine import Engine
+
+    header, arrays = open_state(saved)
+    return Engine(header.settings if settings == ModelSettings() else settings, arrays)

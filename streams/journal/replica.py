@@ -1,0 +1,137 @@
+"""This worker's copy of the model: an engine, and how far into the journal it is."""
+
+from __future__ import annotations
+
+import logging
+from collections import deque
+from collections.abc import Callable, Sequence
+from itertools import chain, groupby
+from typing import Any, NamedTuple
+
+import msgspec
+
+from freshrecall.models.engine import Engine
+from freshrecall.models.records import Change, Events
+from freshrecall.models.settings import ModelSettings
+from freshrecall.models.version import MODEL_VERSION
+from freshrecall.state.errors import FreshrecallError
+from freshrecall.state.saved import Arrays, Saved
+from freshrecall.streams.journal.engine_lock import BUSY_READS, FairLock, Slicer
+from freshrecall.streams.journal.entries import Block, Configure, Entry, Record, Upgrade, follows, take_new
+from freshrecall.streams.journal.header import Header, open_state
+
+log = logging.getLogger(__name__)
+
+
+class Applied(NamedTuple):
+    position: int
+    block: Block
+    follows: bool
+
+
+class Replica:
+    """One thread applies entries. Any thread may read `engine` under `lock`."""
+
+    def __init__(self, header: Header, saved: Arrays | None = None) -> None:
+        refuse_later_model(header.model, "This worker's state")
+        self.engine = Engine(header.settings, saved)
+        self.model = header.model  # older than this build's only until the upgrade is done
+        self.journal, self.position, self.offsets = header.journal, header.position, dict(header.offsets)
+        self.lock = FairLock()
+        self.reads: deque[float] = deque(maxlen=BUSY_READS)
+        self.pulse: Callable[[], None] = lambda: None  # called between slices of learning, as a sign of life
+        self._event_slicer, self._change_slicer = Slicer(self.lock, self.reads), Slicer(self.lock, self.reads)
+        self.applying = FairLock()  # whoever holds it sees the state between entries, unchanging
+        self._torn = False
+
+    @staticmethod
+    def load(saved: Saved) -> Replica:
+        return Replica(*open_state(saved))
+
+    def apply(self, entries: Sequence[tuple[int, Entry | None]]) -> list[Applied]:
+        """Takes consecutive entries with their offsets. Their records are learned together, which is cheaper."""
+        for _, entry in entries:
+            if isinstance(entry, Upgrade):
+                refuse_later_model(entry.model, "The journal")
+        applied: list[Applied] = []
+        records: list[Record] = []
+        with self.applying:
+            self._torn = True
+            for position, entry in entries:
+                if isinstance(entry, Block):
+                    applied.append(Applied(position, entry, follows(entry, self.offsets)))
+                    records += take_new(entry, self.offsets)
+                elif isinstance(entry, Configure) and entry.settings != self.engine.settings:
+                    self._learn(records)
+                    records = []
+                    self._configure(entry.settings, position)
+                elif entry is None:
+                    log.error("ignoring journal offset %d, which no worker wrote", position)
+                self.position = position + 1
+            self._learn(records)
+            self._torn = False
+        return applied
+
+    def _learn(self, records: list[Record]) -> None:
+        for are_events, group in groupby(records, lambda record: isinstance(record, Events)):
+            run: list[Any] = list(group)
+            whole: Events | list[Change] = _joined(run) if are_events else run
+            slicer, start = self._event_slicer if are_events else self._change_slicer, 0
+            while start < len(whole):
+                part = whole[start : start + slicer.size()]
+                with slicer.holding(len(part)):
+                    if isinstance(part, Events):
+                        self.engine.learn(part)
+                    else:
+                        self.engine.change(part)
+                start += len(part)
+                self.pulse()
+
+    def _configure(self, settings: ModelSettings, position: int) -> None:
+        log.warning(
+            "model settings change at journal offset %d: %s", position, differences(self.engine.settings, settings)
+        )
+        with self.lock:
+            arrays = self.engine.arrays()
+        engine = Engine(settings, arrays)  # may compile a new channel; the old engine answers meanwhile
+        engine.warm_up()
+        with self.lock:
+            self.engine = engine
+
+    def capture(self) -> tuple[bytes, Arrays]:
+        """A header and views of the arrays, which agree for as long as the caller holds `applying`."""
+        if self._torn:
+            raise FreshrecallError("The engine failed part-way through a block, so its state cannot be saved")
+        with self.lock:
+            header = Header(
+                model=self.model,
+                settings=self.engine.settings,
+                journal=self.journal,
+                position=self.position,
+                offsets=self.offsets,
+            )
+            return header.encode(), self.engine.arrays()
+
+
+def refuse_later_model(model: int, what: str) -> None:
+    if model > MODEL_VERSION:
+        raise FreshrecallError(
+            f"{what} has model version {model}, and this build has version {MODEL_VERSION}. "
+            "Upgrade it to the release that the other workers run, and start it on the same data folder"
+        )
+
+
+def _joined(runs: list[Events]) -> Events:
+    if len(runs) == 1:
+        return runs[0]
+    return Events(
+        *(list(chain.from_iterable(parts)) for parts in zip(*map(msgspec.structs.astuple, runs), strict=True))
+    )
+
+
+def differences(old: ModelSettings, new: ModelSettings) -> str:
+    before, after = msgspec.to_builtins(old), msgspec.to_builtins(new)
+    before["channels"], after["channels"] = sorted(set(old.channels)), sorted(set(new.channels))
+    shown = msgspec.json.encode
+    changed = [name for name in before if before[name] != after[name]]
+    return "; ".join(f"{name}: {shown(before[name]).decode()} -> {shown(after[name]).decode()}" for name in changed)

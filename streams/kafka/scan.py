@@ -1,0 +1,40 @@
+"""Reads part of a topic once, outside any consumer group."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import closing
+
+from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+
+from freshrecall.state.errors import FreshrecallError
+from freshrecall.streams.kafka.clients import consumer_config
+from freshrecall.streams.kafka.cluster import Cluster
+
+PATIENCE = 30.0  # seconds without a message
+
+
+def scan(cluster: Cluster, topic: str, starts: dict[int, int]) -> Iterator[Message]:
+    """The messages of each partition in `starts`, from its offset there up to the end that it has now."""
+    highs = cluster.offsets((topic, partition) for partition in starts)
+    ends = {partition: high for partition, high in zip(starts, highs, strict=True) if high > starts[partition]}
+    if not ends:
+        return
+    options = {"auto.offset.reset": "earliest", "enable.partition.eof": True, "fetch.wait.max.ms": 50}
+    with closing(Consumer(consumer_config(cluster.settings) | options)) as consumer:
+        consumer.assign([TopicPartition(topic, partition, starts[partition]) for partition in ends])
+        heard = time.monotonic()
+        while ends:
+            for message in consumer.consume(1000, 0.02):
+                partition, offset, error = message.partition() or 0, message.offset() or 0, message.error()
+                if error and error.code() != KafkaError._PARTITION_EOF:
+                    raise FreshrecallError(f"Cannot read the topic {topic}: {error.str()}")
+                if partition in ends:
+                    if not error and offset < ends[partition]:
+                        yield message
+                    if error or offset + 1 >= ends[partition]:
+                        del ends[partition]
+                    heard = time.monotonic()
+            if time.monotonic() - heard > PATIENCE:
+                raise FreshrecallError(f"Cannot read the topic {topic}: Kafka sent nothing for {PATIENCE:.0f} s")

@@ -1,0 +1,140 @@
+"""The Faust app that hosts a worker: its life cycle, its HTTP server, and the agent on the requests topic."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import signal
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import faust
+from aiohttp import web
+
+from freshrecall.state.errors import FreshrecallError
+from freshrecall.streams.kafka.topics import requests_group_id
+from freshrecall.streams.requests import faust_driver
+from freshrecall.streams.requests.responder import Asked, Responder
+from freshrecall.streams.worker.worker import Worker
+
+log = logging.getLogger(__name__)
+
+COMMIT_SECONDS = 0.5
+RETRY_SECONDS = 2.0
+STOP_SECONDS = 3.0  # for Faust; the worker stops meanwhile
+
+
+def make_app(worker: Worker, host: str, port: int) -> Any:
+    kafka = worker.kafka
+    app = faust.App(
+        requests_group_id(kafka),
+        broker=[f"kafka://{address.strip().rpartition('://')[2]}" for address in kafka.brokers.split(",")],
+        broker_credentials=faust_driver.credentials(kafka),
+        broker_session_timeout=kafka.session_timeout,
+        broker_heartbeat_interval=min(1.0, kafka.session_timeout / 3),
+        broker_request_timeout=max(30.0, kafka.session_timeout),
+        broker_rebalance_timeout=max(20.0, kafka.session_timeout),
+        consumer_metadata_max_age_ms=5000,  # finds added partitions
+        datadir=Path(worker.settings.worker.data_dir) / "faust",
+        stream_wait_empty=False,
+        table_standby_replicas=0,
+        topic_allow_declare=False,
+        topic_disable_leader=True,
+        web_enabled=False,  # started by hand, so that the probes answer before the agent joins its group
+        web_bind=host,
+        web_port=port,
+        web_in_thread=False,
+        loop=asyncio.get_running_loop(),
+    )
+    app.boot_strategy.enable_kafka_producer = False  # replies go out with the dead letters, by confluent-kafka
+    app.transport.Consumer = faust_driver.Consumer
+    return app
+
+
+def add_agent(app: Any, topic: str, responder: Responder) -> Callable[[], Any]:
+    """Gives the function that commits. Faust's own acknowledgements stall on the gaps that transactions leave."""
+    committed: dict[int, int] = {}
+
+    async def answer_requests(stream: Any) -> None:
+        async for event in stream.events():
+            message = event.message
+            arrived = int((message.timestamp or 0) * 1000)
+            await responder.put(Asked(message.partition, message.offset, message.key, message.value, arrived))
+
+    async def commit() -> None:
+        due = {partition: offset for partition, offset in responder.done.items() if committed.get(partition) != offset}
+        if due and await app.consumer._commit({faust.types.TP(topic, n): offset for n, offset in due.items()}):
+            committed.update(due)
+
+    app.agent(app.topic(topic, key_serializer="raw", value_serializer="raw", allow_empty=True, acks=False))(
+        answer_requests
+    )
+    app.timer(COMMIT_SECONDS)(commit)
+    return commit
+
+
+async def host(worker: Worker, address: tuple[str, int], add_routes: Callable[[web.Application], None]) -> None:
+    """Runs until SIGTERM or SIGINT, or raises what stopped the worker."""
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, worker.stop)
+    # It logs each rebalance and failed connection. The watch reports an outage once; other failures are raised.
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    app = make_app(worker, *address)
+    add_routes(app.web.web_app)
+    try:
+        await app.web.start_server()  # without Faust's own pages
+    except OSError as error:
+        raise FreshrecallError(
+            f"Cannot listen on {address[0]}:{address[1]}: {error.strerror}. Use another --http"
+        ) from None
+    log.info("listening on http://%s:%d/", *address)
+    worker.start()
+    try:
+        await _until(lambda: worker.stopping or worker.unready is None)
+        while not worker.stopping:
+            await _run_agent(app, worker)
+            app = make_app(worker, *address)  # Faust cannot start an app twice; the first one's HTTP server stays
+    finally:
+        worker.stop()
+        await _until(lambda: worker.finished)
+    if worker.failure:
+        raise worker.failure
+
+
+async def _run_agent(app: Any, worker: Worker) -> None:
+    """Returns when the worker stops, or the agent has to start again."""
+    topic, responder = worker.topics.requests, Responder(worker)
+    topic_id, commit = worker.topic_id(topic), add_agent(app, topic, responder)
+    answering, starting = asyncio.create_task(responder.run()), asyncio.create_task(app.start())
+
+    def crash() -> BaseException | None:
+        failed = (task.exception() for task in (answering, starting) if task.done() and not task.cancelled())
+        return app.crash_reason or next(filter(None, failed), None)
+
+    await _until(lambda: worker.stopping or crash() is not None or worker.topic_id(topic) != topic_id)
+    if isinstance(error := crash(), FreshrecallError):
+        worker.fail(error)
+    elif error:
+        log.error("the agent on %s failed, and starts again: %r", topic, error)
+    try:
+        async with asyncio.timeout(STOP_SECONDS):
+            if worker.stopping and not error:
+                app.flow_control.suspend()
+                deadline = time.monotonic() + 1
+                await _until(lambda: responder.idle or time.monotonic() > deadline)
+                await commit()
+            await app.stop()
+    except TimeoutError:
+        if not worker.stopping:  # it may still hold partitions, whose requests nobody would answer
+            worker.fail(FreshrecallError(f"The agent on {topic} failed and would not stop. Start the worker again"))
+    answering.cancel()
+    starting.cancel()
+    pause = time.monotonic() + RETRY_SECONDS
+    await _until(lambda: worker.stopping or time.monotonic() > pause)
+
+
+async def _until(condition: Callable[[], bool]) -> None:
+    while not condition():
+        await asyncio.sleep(0.02)

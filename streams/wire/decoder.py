@@ -1,0 +1,280 @@
+"""The one place where records are checked, whether they come from Kafka, HTTP, a file or Python.
+
+Events are checked a column at a time, which is what makes a batch cheap. Other records are rare and
+are checked one by one.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from datetime import timedelta
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from msgspec import UNSET, Struct
+
+from freshrecall.models.records import NO_TIME, Change, Events, Forget, ItemRecord, Request, UserRecord
+from freshrecall.streams.wire.field_map import FIELDS, field_map, field_names
+from freshrecall.streams.wire.types import (
+    MAX_FUTURE_MS,
+    MAX_RECORD_BYTES,
+    BadRecord,
+    Cause,
+    WireForget,
+    WireItem,
+    WireRequest,
+    WireSettings,
+    WireUser,
+)
+from freshrecall.streams.wire.values import (
+    EPOCH,
+    Faults,
+    epoch_ms,
+    flat_features,
+    id_column,
+    id_text,
+    kind_column,
+    kind_text,
+    plain_kind,
+    shown,
+    time_column,
+)
+
+Record = Events | Change | Request
+Event = tuple[str, str, str, int, str]  # one row of `Events`
+Untyped = Literal["event", "catalog", "request"]  # what a record with no `type` is taken for
+WIRE_TYPES: dict[str, type[WireItem | WireUser | WireForget | WireRequest]] = {
+    "item": WireItem,
+    "user": WireUser,
+    "forget": WireForget,
+    "request": WireRequest,
+}
+JSON_ERRORS = (ValueError, TypeError, RecursionError, msgspec.DecodeError)
+_OBJECT = msgspec.json.Decoder(dict[str, Any])
+
+
+class Reject(NamedTuple):
+    position: int  # in the batch
+    cause: Cause
+    detail: str
+
+
+class Decoded(Struct):
+    """A batch, in order. `records[n]` came from position `starts[n]`; a run of events has no gaps."""
+
+    records: list[Record]
+    starts: list[int]
+    rejects: list[Reject]
+
+
+class Decoder:
+    """Holds no state between calls, so threads may share one."""
+
+    def __init__(
+        self, settings: WireSettings | None = None, respell: Callable[[list[Any]], list[Any]] | None = None
+    ) -> None:
+        """`respell` turns a column of times in a file's own spelling into accepted ones."""
+        settings = settings or WireSettings()
+        self._respell = respell
+        self._fields = field_map(settings)
+        self._parse: Callable[[Any], Struct] = msgspec.json.Decoder(self._fields.row_type).decode
+        self._blank = self._fields.row_type()
+        self._renames = {plain_kind(old): plain_kind(new) for old, new in settings.kinds.items()}
+        self._event_types = {"event", "", *(name.lower() for name in settings.event_types)}
+        self._type_is_kind = "type" in field_names(settings, "kind")
+        self._labels = {field: next(iter(field_names(settings, field)), field) for field in FIELDS}
+
+    def decode(
+        self,
+        values: Sequence[bytes | None],
+        now: int,
+        arrivals: Sequence[int] | int | None = None,
+        untyped: Untyped = "event",
+    ) -> Decoded:
+        """Checks a batch of JSON values. Times are epoch milliseconds.
+
+        An event with no time gets its entry in `arrivals`, or `now`. One up to a day ahead of `now` gets
+        `now`, and one further ahead is refused.
+        """
+        faults: Faults = {}
+        rows = self._rows(values, faults)
+        columns = {field: self._fields.column(rows, field) for field in FIELDS}
+        if self._respell:
+            columns["ts"] = self._respell(columns["ts"])
+        types = self._fields.column(rows, "type")
+        others: dict[int, Change | Request] = {}
+        if untyped != "event" or types.count(None) < len(types):
+            typed = range(len(types)) if untyped != "event" else [n for n, t in enumerate(types) if t is not None]
+            for n in typed:
+                user, item = columns["user"][n], columns["item"][n]
+                try:
+                    if n not in faults and (name := self._type_name(types[n], untyped, user, item)):
+                        others[n] = check_record(json_object(values[n]) | {"user": user, "item": item}, name)
+                except BadRecord as fault:
+                    faults[n] = fault
+                if n in others or n in faults:  # stand-ins keep the columns passable at a glance
+                    for field in FIELDS:
+                        columns[field][n] = "-" if field in ("user", "item") else now if field == "ts" else None
+        return _in_order(self._events(columns, now, arrivals, faults), others, faults)
+
+    def decode_columns(self, columns: Mapping[str, list[Any]], now: int, arrivals: int, faults: Faults) -> Decoded:
+        """Like `decode`, for events in columns named as FIELDS. `faults` are rows already known to be bad."""
+        filled = {field: columns.get(field) or [None] * len(columns["user"]) for field in FIELDS}
+        return _in_order(self._events(filled, now, arrivals, faults), {}, faults)
+
+    def check_event(self, user: object, item: object, kind: object, ts: object, id: object, now: int) -> Event:
+        """Checks one event's values, and raises `BadRecord` if it is refused. A missing time is NO_TIME."""
+        faults: Faults = {}
+        (millis,) = _settled([None if ts is None else epoch_ms(ts)], now, NO_TIME, faults)
+        for fault in faults.values():
+            raise fault
+        ids = id_text(user, "user"), id_text(item, "item")
+        return *ids, kind_text(kind, self._renames), millis, id_text(id, "id", required=False)
+
+    def _rows(self, values: Sequence[Any], faults: Faults) -> list[Struct]:
+        if None in values or max(map(len, values), default=0) > MAX_RECORD_BYTES:
+            readable = [b"" if value is None or len(value) > MAX_RECORD_BYTES else value for value in values]
+        else:
+            readable = values  # type: ignore[assignment]
+        rows: list[Struct] = []
+        remaining = iter(readable)
+        while len(rows) < len(values):
+            try:
+                rows.extend(map(self._parse, remaining))
+            except JSON_ERRORS as error:
+                faults[len(rows)] = _unreadable(values[len(rows)], error)
+                rows.append(self._blank)
+        return rows
+
+    def _type_name(self, given: object, untyped: Untyped, user: object, item: object) -> str | None:
+        """The key in WIRE_TYPES, or None for an event."""
+        if given is None:
+            if untyped == "catalog":
+                return "item" if user is None else "user" if item is None else None
+            return "request" if untyped == "request" else None
+        name = given.strip().lower() if isinstance(given, str) else None
+        if name in WIRE_TYPES:
+            return name
+        if name in self._event_types or self._type_is_kind:
+            return None
+        raise BadRecord(
+            "unknown_type",
+            f"`type` is {shown(given)}, not one of event, {', '.join(WIRE_TYPES)}. If this is an event, "
+            'list the value in `fields.event_types`, or set `fields.kind = "type"`',
+        )
+
+    def _events(
+        self, columns: Mapping[str, list[Any]], now: int, arrivals: Sequence[int] | int | None, faults: Faults
+    ) -> Events:
+        return Events(
+            id_column(columns["user"], self._labels["user"], faults),
+            id_column(columns["item"], self._labels["item"], faults),
+            kind_column(columns["kind"], self._renames, faults),
+            _settled(time_column(columns["ts"], faults), now, now if arrivals is None else arrivals, faults),
+            id_column(columns["id"], self._labels["id"], faults, required=False),
+        )
+
+
+def check_record(fields: Mapping[str, Any], name: str) -> Change | Request:
+    """Checks the decoded fields of an `item`, `user`, `forget` or `request` record."""
+    fields = {**fields, "type": name}
+    for key in ("item",) if name == "item" else ("user",):
+        if name != "request" or fields.get(key) is not None:
+            fields[key] = id_text(fields.get(key), key)
+    try:
+        wire = msgspec.convert(fields, WIRE_TYPES[name], strict=name != "request")  # k may be 20.0 or "20"
+    except msgspec.ValidationError as error:
+        raise BadRecord("bad_request" if name == "request" else "wrong_type", str(error).replace("$.", "")) from None
+    if isinstance(wire, WireRequest):
+        return _request(wire)
+    if isinstance(wire, WireForget):
+        return Forget(fields["user"])
+    if isinstance(wire, WireUser):
+        return UserRecord(fields["user"], flat_features(wire.features))
+    features = None if wire.features is None else flat_features(wire.features)
+    expires = None if wire.expires is UNSET else epoch_ms(wire.expires or 0, "expires")
+    return ItemRecord(fields["item"], features, wire.hidden, wire.deleted, expires)
+
+
+def _request(wire: WireRequest) -> Request:
+    def ids(given: list[Any] | None, name: str) -> list[str] | None:
+        if given is None:
+            return None
+        faults: Faults = {}
+        checked = id_column(given, name, faults)
+        for fault in faults.values():
+            raise fault
+        return checked
+
+    if wire.user is None and wire.items is None:
+        raise BadRecord("missing_id", "a request needs `user`, or `items` (which may be empty)")
+    return Request(
+        id=id_text(wire.id, "id", required=False) or None,
+        user=None if wire.user is None else str(wire.user),
+        items=ids(wire.items, "items"),
+        k=wire.k,
+        channels=list(wire.channels) if wire.channels else None,
+        exclude=ids(wire.exclude, "exclude"),
+        filter=flat_features(wire.filter) or None if wire.filter else None,
+        ts=None if wire.ts is None else epoch_ms(wire.ts),
+        profile=wire.profile,
+    )
+
+
+def json_object(value: Any) -> dict[str, Any]:
+    """Decodes all the fields of one record, within the same limits as `Decoder`."""
+    try:
+        return _OBJECT.decode(value if len(value) <= MAX_RECORD_BYTES else b"")
+    except JSON_ERRORS as error:
+        raise _unreadable(value, error) from None
+
+
+def _unreadable(value: bytes | None, error: Exception) -> BadRecord:
+    if value is None or not value.strip():
+        return BadRecord("empty", "the record is null" if value is None else "the record is empty")
+    if len(value) > MAX_RECORD_BYTES:
+        return BadRecord("too_large", f"the record has {len(value):,} bytes; the limit is {MAX_RECORD_BYTES:,}")
+    if isinstance(error, RecursionError):
+        return BadRecord("too_deep", "the record is nested too deeply")
+    if isinstance(error, UnicodeError):
+        return BadRecord("not_json", "the record is not UTF-8 text")
+    if isinstance(error, msgspec.ValidationError):
+        return BadRecord("wrong_type", str(error).replace("$.", ""))
+    if re.search(rb"[:,\[]\s*-?(NaN|Infinity)\s*[,}\]]", value):
+        return BadRecord("not_json", "the record holds NaN or Infinity, which JSON does not have; send null")
+    return BadRecord("not_json", f"the record is not JSON: {str(error).removeprefix('JSON is malformed: ')}")
+
+
+def _settled(times: list[Any], now: int, arrivals: Sequence[int] | int, faults: Faults) -> list[int]:
+    """Fills in missing times, and keeps every time at or before `now`, so that none can disturb decay."""
+    if None in times:
+        if isinstance(arrivals, int):
+            times = [arrivals if ts is None else ts for ts in times]
+        else:
+            times = [
+                (at if 0 < at < now else now) if ts is None else ts for ts, at in zip(times, arrivals, strict=True)
+            ]
+    if max(times, default=NO_TIME) <= now:
+        return times
+    for n, ts in enumerate(times):
+        if ts > now + MAX_FUTURE_MS:
+            day = (EPOCH + timedelta(milliseconds=min(ts, 10**14))).date()
+            faults.setdefault(n, BadRecord("future_time", f"`ts` is on {day}, more than a day in the future"))
+    return [min(ts, now) for ts in times]
+
+
+def _in_order(events: Events, others: Mapping[int, Change | Request], faults: Faults) -> Decoded:
+    """Cuts the columns into runs, around the positions that hold something else."""
+    decoded, start = Decoded([], [], []), 0
+    for n in (*sorted(others.keys() | faults.keys()), len(events)):
+        if start < n:
+            decoded.records.append(events if n - start == len(events) else events[start:n])
+            decoded.starts.append(start)
+        if n in others:
+            decoded.records.append(others[n])
+            decoded.starts.append(n)
+        elif n in faults:
+            decoded.rejects.append(Reject(n, faults[n].cause, faults[n].detail))
+        start = n + 1
+    return decoded

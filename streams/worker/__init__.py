@@ -1,0 +1,5 @@
+"""The worker: applies the journal, sends lists, writes checkpoints, and starts and stops all its parts.
+
+May import: state, models, streams.children, streams.clock, streams.wire, streams.kafka, streams.journal,
+streams.intake, streams.milvus.
+"""

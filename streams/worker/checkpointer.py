@@ -1,0 +1,87 @@
+"""Decides when to checkpoint, and does it from a thread."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+from freshrecall.state.checkpoints import CheckpointError, Checkpoints
+from freshrecall.state.saved import Arrays, Saved
+from freshrecall.streams.journal.replica import Replica
+from freshrecall.streams.worker.settings import WorkerSettings
+from freshrecall.streams.worker.status import CheckpointStatus
+
+log = logging.getLogger(__name__)
+
+IDLE_SECONDS = 600  # even an unchanged state is saved, which drops the old pages of forgotten users
+RETRY_SECONDS = 10
+BACKLOG_FACTOR = 5  # in a backlog, learning matters more than a short restart
+
+
+class Checkpointer:
+    def __init__(
+        self, store: Checkpoints, replica: Replica, settings: WorkerSettings, busy: Callable[[], bool]
+    ) -> None:
+        self.status = CheckpointStatus(time=None if store.empty else time.time(), seq=replica.engine.seq)
+        self._store, self._replica, self._settings, self._busy = store, replica, settings, busy
+        self._position = replica.position
+        self._tried = time.monotonic()
+        self._stopping = threading.Event()
+        self._saving = threading.Lock()
+        threading.Thread(target=self._run, name="checkpoints", daemon=True).start()
+
+    @property
+    def unsaved(self) -> bool:
+        return self._replica.position != self._position
+
+    def _run(self) -> None:
+        while not self._stopping.wait(0.1):
+            if self._due():
+                try:
+                    self.save()
+                except Exception as error:  # the journal still has everything, so the worker goes on
+                    log.error("%s", error, exc_info=not isinstance(error, CheckpointError))
+
+    def _due(self) -> bool:
+        age = time.monotonic() - self._tried
+        if self.status.error:
+            return age > min(RETRY_SECONDS, self._settings.checkpoint_seconds)
+        records = self._settings.checkpoint_records * (BACKLOG_FACTOR if self._busy() else 1)
+        return (
+            age > (self._settings.checkpoint_seconds if self.unsaved else IDLE_SECONDS)
+            or self._replica.engine.seq - self.status.seq >= records
+        )
+
+    def save(self, *, live: bool = True) -> None:
+        """Unless `live`, learning waits throughout, which takes less work."""
+        replica, status = self._replica, self.status
+        position = seq = 0
+
+        def capture() -> tuple[bytes, Arrays]:
+            nonlocal position, seq
+            position, seq = replica.position, replica.engine.seq
+            return replica.capture()
+
+        with self._saving:
+            try:
+                if live:
+                    written = self._store.save_live(replica.applying, capture)
+                else:
+                    with replica.applying:
+                        written = self._store.save(Saved.of(*capture()))
+            except Exception as error:
+                status.failures, status.error = status.failures + 1, str(error)
+                raise
+            finally:
+                self._tried = time.monotonic()
+            self._position, status.seq, status.time, status.error = position, seq, time.time(), None
+            status.seconds, status.pause, status.bytes = written.seconds, written.pause, written.bytes
+            status.written += 1
+        log.info("checkpoint written", extra={"seq": seq, "bytes": written.bytes, "seconds": round(written.seconds, 2)})
+
+    def close(self) -> None:
+        self._stopping.set()
+        if self.unsaved or self._store.empty:
+            self.save(live=False)

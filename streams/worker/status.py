@@ -1,0 +1,53 @@
+"""What a worker tells about itself. Counters start at 0 with the process; times are epoch seconds."""
+
+from __future__ import annotations
+
+from msgspec import Struct, field
+
+LATENCY_BOUNDS = (0.005, 0.01, 0.015, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 600.0)  # seconds
+
+
+class Latency(Struct):
+    """From a record's Kafka timestamp to the broker's acknowledgement of its user's list."""
+
+    bounds: tuple[float, ...] = LATENCY_BOUNDS
+    counts: list[int] = field(default_factory=lambda: [0] * (len(LATENCY_BOUNDS) + 1))  # not cumulative; last is +Inf
+    sum: float = 0.0
+
+
+class CheckpointStatus(Struct):
+    time: float | None = None  # of the last one written or loaded
+    seq: int = 0
+    seconds: float = 0.0
+    pause: float = 0.0  # seconds for which it held the engine
+    bytes: int = 0
+    written: int = 0
+    failures: int = 0
+    error: str | None = None  # set until one succeeds
+    unsaved: bool = False  # records were applied since
+
+
+class Lag(Struct):
+    total: int = 0  # input records not yet done, over all workers
+    intake: int = 0  # input records that this worker's engine has not applied
+    journal: int = 0  # blocks in the journal that this worker's engine has not applied
+    lists: int = 0  # users to whom this worker owes a list
+    seconds: float = 0.0  # the age of this worker's oldest record whose list is not delivered
+
+
+class WorkerStatus(Struct, kw_only=True):
+    name: str
+    ready: bool
+    reason: str | None  # why it is not ready
+    healthy: bool
+    broker_up: bool = False
+    partitions: dict[str, list[int]] = field(default_factory=dict)  # the input partitions that it owns, by topic
+    lag: Lag = field(default_factory=Lag)
+    records: int = 0  # input records that its intake put in the journal
+    lists: int = 0  # lists and tombstones delivered to the candidates topics
+    replaced_lists: int = 0  # users whose list was sent again because it held a withdrawn item
+    requests: int = 0  # answered on Kafka
+    dead_letters: dict[str, int] = field(default_factory=dict)  # by cause
+    rebalances: int = 0
+    latency: Latency = field(default_factory=Latency)
+    checkpoint: CheckpointStatus = field(default_factory=CheckpointStatus)
