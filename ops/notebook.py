@@ -20,9 +20,10 @@ from freshrecall.ops.console.progress import starting_engine
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.snapshots import read_snapshot, write_snapshot
 from freshrecall.streams.clock import now_ms
+from freshrecall.streams.files.columns import FileOptions
+from freshrecall.streams.files.folders import files_in
 from freshrecall.streams.files.json_rows import in_chunks, read_json_values
-from freshrecall.streams.files.layout import FileOptions
-from freshrecall.streams.files.log import Log, files_in
+from freshrecall.streams.files.log import Log
 from freshrecall.streams.files.rows import read_table
 from freshrecall.streams.files.tables import CHUNK_ROWS
 from freshrecall.streams.journal.playback import learn_all, resumed, saved_state
@@ -63,9 +64,9 @@ class Recommender:
                 for file, role in files_in(path) if path.is_dir() else [(path, None)]:
                     log.add_file(file, replace(options, role=role or options.role))
             elif hasattr(data, "iloc") or hasattr(data, "__arrow_c_stream__"):
-                from freshrecall.streams.files.columnar import ArrowTable
+                from freshrecall.streams.files.arrow import frame_table
 
-                log.add(read_table(ArrowTable.of_frame(data), "", options, wire, now_ms()), "the frame")
+                log.add(read_table(frame_table(data), "", options, wire, now_ms()), "the frame")
             else:
                 values = list(map(to_json, [data] if isinstance(data, Mapping) else data))
                 log.add(

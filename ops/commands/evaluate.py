@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _with_features(args: argparse.Namespace) -> list[Path]:
     """A log named `events.*` is scored as its folder would be: with the features that lie beside it."""
-    from freshrecall.streams.files.log import feature_files, files_in
+    from freshrecall.streams.files.folders import feature_files, files_in
 
     log = args.logs[0]
     if args.no_features:

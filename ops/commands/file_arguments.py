@@ -17,12 +17,14 @@ from freshrecall.state.errors import FreshrecallError
 
 if TYPE_CHECKING:
     from freshrecall.ops.config.settings import Settings
-    from freshrecall.streams.files.layout import FileOptions, Role
-    from freshrecall.streams.files.log import Log, Summary
+    from freshrecall.streams.files.columns import FileOptions, Role
+    from freshrecall.streams.files.log import Log
+    from freshrecall.streams.files.summary import Summary
     from freshrecall.streams.wire.decoder import Reject
 
-COLUMNS = {"user": "user ids", "item": "item ids", "kind": "kinds of event", "ts": "times", "id": "event ids"}
+COLUMN_FLAGS = {"user": "user ids", "item": "item ids", "kind": "kinds of event", "ts": "times", "id": "event ids"}
 SEPARATOR_NAMES = {"\\t": "\t", "tab": "\t", "space": " "}
+OUTPUT_BUFFER_BYTES = 1 << 20
 
 
 def add_file_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +32,7 @@ def add_file_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--items", type=Path, metavar="FILE", help="a table of item features, read first")
     group.add_argument("--users", type=Path, metavar="FILE", help="a table of user features, read first")
     group.add_argument("--as", dest="role", choices=("events", "items", "users"), help="what the file holds")
-    for name, content in COLUMNS.items():
+    for name, content in COLUMN_FLAGS.items():
         group.add_argument(f"--{name}-column", metavar="NAME", help=f"the column of {content}")
     group.add_argument("--columns", metavar="A,B", help="names for a file with no header, as in user,item,rating,ts")
     group.add_argument("--separator", metavar="TEXT", help="what is between cells")
@@ -75,7 +77,7 @@ def open_output(path: Path | None) -> IO[bytes]:
     """None and `-` are standard output. It gets a buffer of its own, as an unbuffered write may be cut short."""
     if path is None or str(path) == "-":
         return open(sys.stdout.fileno(), "wb", closefd=False)
-    return path.open("wb", buffering=1 << 20)
+    return path.open("wb", buffering=OUTPUT_BUFFER_BYTES)
 
 
 def _list_reject(listing: IO[str], file: Summary, bad: Reject) -> None:
@@ -94,14 +96,14 @@ def _sources(paths: Sequence[Path], args: argparse.Namespace) -> list[tuple[Path
 
 
 def _expanded(path: Path) -> list[tuple[Path, Role | None]]:
-    from freshrecall.streams.files.log import files_in
+    from freshrecall.streams.files.folders import files_in
 
     return files_in(path) if path.is_dir() else [(path, None)]
 
 
 def _options(args: argparse.Namespace, role: Role | None) -> FileOptions:
     """A table of features given beside a log need not share the log's header or separator."""
-    from freshrecall.streams.files.layout import FileOptions
+    from freshrecall.streams.files.columns import FileOptions
 
     return FileOptions(
         role=role or args.role,
@@ -110,7 +112,7 @@ def _options(args: argparse.Namespace, role: Role | None) -> FileOptions:
         encoding=args.encoding,
         time_format=args.time_format,
         decimal=args.decimal,
-        **{name: getattr(args, f"{name}_column") for name in COLUMNS},
+        **{name: getattr(args, f"{name}_column") for name in COLUMN_FLAGS},
     )
 
 

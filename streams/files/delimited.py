@@ -1,98 +1,123 @@
-"""CSV, TSV and their kin: finds the separator and the header, and splits rows into cells."""
+"""CSV, TSV and their kin as tables of text.
+
+Python's `csv` splits the cells, because it tells the lines that each row spans. Every bad row is reported by its line,
+and an unclosed quote is found that way. The readers of DuckDB and Arrow give no line for a row that they accept, and
+let such a quote swallow the rows below it.
+"""
 
 from __future__ import annotations
 
 import csv
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
-from operator import itemgetter
-from typing import Any
+from statistics import mode
+from typing import Any, NamedTuple
 
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.streams.files.layout import FileOptions, match_columns
+from freshrecall.streams.files.cells import with_nulls
+from freshrecall.streams.files.columns import FileOptions, match_columns
 from freshrecall.streams.files.opening import InputFile
-from freshrecall.streams.files.tables import CHUNK_ROWS, Chunk
+from freshrecall.streams.files.tables import CHUNK_ROWS, Chunk, Table
 from freshrecall.streams.wire.decoder import Reject
 from freshrecall.streams.wire.types import MAX_RECORD_BYTES, WireSettings
 
-SEPARATORS = (",", "\t", ";", "|", "::", " ")
+SEPARATORS = (",", "\t", ";", "|", "::", " ")  # in order of preference
 HEAD_LINES = 60  # the header is looked for in these
 TOTALS = ("Total", "Totals", "TOTAL", "Grand Total")
-UNIT_SEPARATOR = "\x1f"
+UNIT_SEPARATOR = "\x1f"  # stands in for a longer separator, since `csv` takes only one character
 
 
-class DelimitedTable:
-    unit = "line"
+class Header(NamedTuple):
+    separator: str
+    line: int  # counted from 1, and 0 if the names come from --columns
+    names: list[str]
 
-    def __init__(self, file: InputFile, options: FileOptions, wire: WireSettings) -> None:
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
-        if set(options.separator or "") & set('"\r\n'):
-            raise FreshrecallError("a quote or a line end cannot be the separator")
-        self._file = file
-        with file.text() as (text, _):
-            head = list(islice(text, HEAD_LINES))
-        separators = [options.separator] if options.separator else SEPARATORS
-        splits = {separator: [_cells(line, separator) for line in head] for separator in separators}
-        self._separator, self._skipped, self.names = _header(splits, options, wire)
-        self.separator: str | None = self._separator
+
+def delimited_table(file: InputFile, options: FileOptions, wire: WireSettings) -> Table:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
+    if set(options.separator or "") & set('"\r\n'):
+        raise FreshrecallError("a quote or a line end cannot be the separator")
+    with file.text() as (text, _):
+        header = _find_header(list(islice(text, HEAD_LINES)), options, wire)
+    return Table(header.names, partial(_chunks, file, header), "line", header.separator)
+
+
+def _find_header(head: list[str], options: FileOptions, wire: WireSettings) -> Header:
+    """Tries each line with each separator, and takes the one that names the most known columns.
+
+    A library's sniffer goes by the shape of the rows alone, so it can take a title for the header.
+    """
+    separators = [options.separator] if options.separator else SEPARATORS
+    rows = {separator: [_split(line, separator) for line in head] for separator in separators}
+    if options.columns:
+        count = len(options.columns)
+        separator = max(separators, key=lambda s: sum(len(row) == count for row in rows[s]))
+        if count not in map(len, rows[separator]):
+            raise FreshrecallError(f"--columns names {count} columns, and no row has so many cells")
+        return Header(separator, 0, ["" if name == "-" else name for name in options.columns])
+    widths = {s: mode([len(row) for row in rows[s] if any(row)] or [0]) for s in separators}
+
+    def score(header: Header) -> tuple[int, bool, int]:
+        usual_width = any(header.names) and len(header.names) == widths[header.separator]
+        several_cells = len(header.names) > 1 and header.separator != " "  # spaces split any sentence
+        found = match_columns(header.names, options, wire) if usual_width or several_cells else {}
+        names_an_id = "user" in found or "item" in found or (usual_width and "id" in found)
+        return len(found) if names_an_id else 0, usual_width and several_cells, -header.line
+
+    return max((Header(s, line, row or [""]) for s in separators for line, row in enumerate(rows[s], 1)), key=score)
+
+
+def _chunks(file: InputFile, header: Header, wanted: Sequence[int]) -> Iterator[Chunk]:
+    width, above = len(header.names), header.line
+    doubtful = {"", header.names[0], *TOTALS}  # first cells of rows that may not be data
+    with file.text() as (text, progress):
         # Stray quotes are common in TSV, whose writers mostly do not quote.
-        self._strict = self._separator != "\t"
+        reader = _reader(islice(text, above, None), header.separator, strict=header.separator != "\t")
+        last = above  # a row runs from line `first` to line `last`
+        while True:
+            start, lines = last, []
+            rejects: list[Reject] = []
+            cells: list[str] = []  # row after row
+            try:
+                for row in islice(reader, CHUNK_ROWS):
+                    first, last = last + 1, above + reader.line_num
+                    if first < last and _swallows_rows(row, header):
+                        raise _unclosed_quote(first)
+                    if len(row) != width or row[0].strip() in doubtful:
+                        row = _data_row(row, header.names, first, rejects)
+                    if row:
+                        cells += row
+                        lines.append(first)
+            except csv.Error as error:
+                first, last = last + 1, above + reader.line_num
+                if first < last:
+                    raise _unclosed_quote(first) from None
+                rejects.append(Reject(first, "bad_row", f"the row cannot be split into cells: {error}"))
+            if last == start:
+                return
+            columns = [with_nulls(list(map(str.strip, cells[n::width]))) for n in wanted]
+            yield Chunk(columns, lines, progress(), rejects)
 
-    def chunks(self, wanted: Sequence[int]) -> Iterator[Chunk]:
-        with self._file.text() as (text, done):
-            reader = _reader(islice(text, self._skipped, None), self._separator, self._strict)
-            while True:
-                first, rejects = self._skipped + reader.line_num + 1, []
-                rows: list[list[str]] = []
-                failure = None
-                try:
-                    rows.extend(islice(reader, CHUNK_ROWS))
-                except csv.Error as error:
-                    failure = error
-                last = self._skipped + reader.line_num
-                if last < first:
-                    return
-                starts = (
-                    range(first, last + 2) if not failure and last - first + 1 == len(rows) else _starts(rows, first)
-                )
-                if failure and starts[-1] < last:
-                    raise _open_quote(starts[-1])
-                if failure:
-                    rejects.append(Reject(last, "bad_row", f"the row cannot be split into cells: {failure}"))
-                rows, lines = self._whole_rows(rows, starts, rejects)
-                yield Chunk([list(map(str.strip, map(itemgetter(n), rows))) for n in wanted], lines, rejects, done())
 
-    def _whole_rows(
-        self, rows: list[list[str]], starts: Sequence[int], rejects: list[Reject]
-    ) -> tuple[list[list[str]], Sequence[int]]:
-        """Leaves out blank rows and repeats of the header, and refuses rows with too few or too many cells."""
-        width, header = len(self.names), self.names
-        if not isinstance(starts, range):
-            for row, start in zip(rows, starts, strict=False):
-                if any("\n" in cell and self._holds_rows(cell) for cell in row):
-                    raise _open_quote(start)
-        if set(map(len, rows)) == {width}:
-            firsts = set(map(str.strip, map(itemgetter(0), rows)))
-            if firsts.isdisjoint(("", header[0], *TOTALS)):
-                return rows, starts[: len(rows)]
-        least = max(n for n, name in enumerate(header, 1) if name)
-        kept, lines = [], []
-        for row, line in zip(rows, starts, strict=False):
-            if not "".join(row).strip() or (row[0].strip() == header[0] and list(map(str.strip, row)) == header):
-                continue
-            if row[0] in TOTALS and "" in row:
-                rejects.append(Reject(line, "bad_row", "the row is a spreadsheet's total"))
-            elif len(row) < least or "".join(row[width:]).strip():
-                rejects.append(Reject(line, "bad_row", f"the row has {len(row)} cells, and should have {least}"))
-            else:
-                kept.append(row if len(row) >= width else row + [""] * (width - len(row)))
-                lines.append(line)
-        return kept, lines
+def _data_row(row: list[str], names: list[str], line: int, rejects: list[Reject]) -> list[str]:
+    """The row at the header's width. Empty for a blank row, a repeated header, or one that is added to `rejects`."""
+    if not "".join(row).strip() or list(map(str.strip, row)) == names:
+        return []
+    needed = max((n for n, name in enumerate(names, 1) if name), default=0)  # unnamed last columns may be left off
+    if row[0] in TOTALS and "" in row:
+        rejects.append(Reject(line, "bad_row", "the row is a spreadsheet's total"))
+    elif len(row) < needed or "".join(row[len(names) :]).strip():
+        rejects.append(Reject(line, "bad_row", f"the row has {len(row)} cells, and should have {needed}"))
+    else:
+        return (row + [""] * len(names))[: len(names)]
+    return []
 
-    def _holds_rows(self, cell: str) -> bool:
-        """With lax quoting, an unclosed quote swallows the rows below it. Their separators give it away."""
-        return not self._strict and cell.count(self._separator) >= max(len(self.names) - 1, 1)
+
+def _swallows_rows(row: list[str], header: Header) -> bool:
+    """TSV is read leniently, so an unclosed quote takes in the rows below it. Their tabs give it away."""
+    tabs = max(len(header.names) - 1, 1)
+    return header.separator == "\t" and any("\n" in cell and cell.count("\t") >= tabs for cell in row)
 
 
 def _reader(lines: Iterable[str], separator: str, strict: bool) -> Any:
@@ -102,44 +127,12 @@ def _reader(lines: Iterable[str], separator: str, strict: bool) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _cells(line: str, separator: str) -> list[str]:
+def _split(line: str, separator: str) -> list[str]:
     try:
         return [cell.strip() for cell in next(_reader([line], separator, strict=False), [])]
     except csv.Error:
         return []
 
 
-def _header(splits: dict[str, list[list[str]]], options: FileOptions, wire: WireSettings) -> tuple[str, int, list[str]]:
-    """The separator, the number of lines above the data, and the columns' names."""
-    widths = {
-        separator: Counter(len(row) for row in rows if any(row)).most_common(1) or [(0, 0)]
-        for separator, rows in splits.items()
-    }
-    if options.columns:
-        fitting = max(splits, key=lambda s: sum(len(row) == len(options.columns) for row in splits[s]))
-        if all(len(row) != len(options.columns) for row in splits[fitting]):
-            raise FreshrecallError(f"--columns names {len(options.columns)} columns, and no row has so many cells")
-        return fitting, 0, ["" if name == "-" else name for name in options.columns]
-
-    def merit(place: tuple[str, int]) -> tuple[bool, int, bool, int]:
-        separator, line = place
-        row = splits[separator][line]
-        fits = any(row) and len(row) == widths[separator][0][0]
-        found = match_columns(row, options, wire) if fits or (separator != " " and len(row) > 1) else {}
-        named = len(found) if found.keys() & {"user", "item"} or (fits and "id" in found) else 0
-        return named > 0, named, fits and len(row) > 1 and separator != " ", -line
-
-    separator, line = max(((s, line) for s, rows in splits.items() for line in range(len(rows))), key=merit)
-    return separator, line + 1, splits[separator][line]
-
-
-def _starts(rows: list[list[str]], first: int) -> list[int]:
-    """The line on which each row starts, and the line after the last."""
-    starts = [first]
-    for row in rows:
-        starts.append(starts[-1] + 1 + "".join(row).count("\n"))
-    return starts
-
-
-def _open_quote(line: int) -> FreshrecallError:
+def _unclosed_quote(line: int) -> FreshrecallError:
     return FreshrecallError(f"line {line} opens a quote that is not closed properly, so the rows below are unclear")

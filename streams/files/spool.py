@@ -7,8 +7,7 @@ event above it. Nothing moves across a request, so an answer never depends on wh
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterator
-from itertools import repeat
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -19,12 +18,17 @@ from freshrecall.streams.files.tables import CHUNK_ROWS
 from freshrecall.streams.wire.decoder import Record
 
 IN_MEMORY_BYTES = 16 << 20
-SORT_MEMORY = "400MB"
+LENGTH_BYTES = 8
+# The sort needs no extension, and DuckDB must never download one.
+SORT_CONFIG: dict[str, Any] = {"memory_limit": "400MB", "threads": 1, "autoinstall_known_extensions": False}
+SORT_QUERY = "SELECT users, items, kinds, ts, ids, other FROM records ORDER BY segment, sort_time, position"
 _BATCH = msgspec.msgpack.Decoder(list[Record])
 _RECORD = msgspec.msgpack.Decoder(Record)
 
 
 class Spool:
+    """A temporary file of batches in MessagePack, each after its length."""
+
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115
         self._newest = NO_TIME  # since the last request
@@ -40,65 +44,62 @@ class Spool:
                     self.in_order &= times[0] >= self._newest and times == sorted(times)
                     self._newest = times[-1]
         block = msgspec.msgpack.encode(records)
-        self._file.write(len(block).to_bytes(8, "little") + block)
+        self._file.write(len(block).to_bytes(LENGTH_BYTES, "little") + block)
 
     def as_added(self) -> Iterator[list[Record]]:
         self._file.seek(0)
-        while size := self._file.read(8):
+        while size := self._file.read(LENGTH_BYTES):
             yield _BATCH.decode(self._file.read(int.from_bytes(size, "little")))
-
-    def by_time(self) -> Iterator[list[Record]]:
-        return self.as_added() if self.in_order else self._sorted()
 
     def close(self) -> None:
         self._file.close()
 
-    def _sorted(self) -> Iterator[list[Record]]:
+    def by_time(self) -> Iterator[list[Record]]:
         import duckdb
         import pyarrow as pa
 
-        numbers = [(name, pa.int64()) for name in ("part", "key", "place", "ts")]
+        numbers = [(name, pa.int64()) for name in ("segment", "sort_time", "position", "ts")]
         texts = [(name, pa.string()) for name in ("users", "items", "kinds", "ids")]
         schema = pa.schema([*numbers, *texts, ("other", pa.binary())])
         with tempfile.TemporaryDirectory(prefix="freshrecall-sort-") as folder:
-            config: Any = {"memory_limit": SORT_MEMORY, "temp_directory": folder, "threads": 1}
             try:
-                with duckdb.connect(config=config) as database:
+                with duckdb.connect(config=SORT_CONFIG | {"temp_directory": folder}) as database:
                     database.execute("SET enable_progress_bar = false")
-                    batches = (pa.record_batch(columns, schema=schema) for columns in self._keyed())
+                    batches = (pa.record_batch(columns, schema=schema) for columns in self._sort_columns(len(schema)))
                     database.register("records", pa.RecordBatchReader.from_batches(schema, batches))
-                    query = "SELECT users, items, kinds, ts, ids, other FROM records ORDER BY part, key, place"
-                    reader: Any = database.sql(query).to_arrow_reader(CHUNK_ROWS)
+                    reader: Any = database.sql(SORT_QUERY).to_arrow_reader(CHUNK_ROWS)
                     for batch in reader:
                         *columns, others = (column.to_pylist() for column in batch.columns)
-                        yield _runs(Events(*columns), others)
+                        yield _records(Events(*columns), others)
             except duckdb.Error as error:
                 raise FreshrecallError(f"cannot sort the log in {folder} (TMPDIR chooses the place): {error}") from None
 
-    def _keyed(self) -> Iterator[list[list[Any]]]:
-        part, place, newest = 0, 0, NO_TIME
+    def _sort_columns(self, width: int) -> Iterator[list[list[Any]]]:
+        """One row for each event. Any other record is a blank event, packed in `other`. A request ends a segment."""
+        segment, position, newest = 0, 0, NO_TIME
         for records in self.as_added():
-            columns: list[list[Any]] = [[] for _ in range(9)]
+            columns: list[list[Any]] = [[] for _ in range(width)]
             for record in records:
                 events = record if isinstance(record, Events) else Events([""], [""], [""], [NO_TIME], [""])
-                keys = list(events.ts)
-                if NO_TIME in keys:
-                    for n, ts in enumerate(keys):
-                        newest = max(newest, ts)
-                        keys[n] = newest if ts == NO_TIME else ts
-                newest, count = max(newest, max(keys)), len(keys)
                 other = None if record is events else msgspec.msgpack.encode(record)
-                given = (repeat(part, count), keys, range(place, place + count), events.ts)
+                times, count = list(events.ts), len(events)
+                if NO_TIME in times:
+                    for n, ts in enumerate(times):
+                        newest = max(newest, ts)
+                        times[n] = newest if ts == NO_TIME else ts
+                numbers = ([segment] * count, times, range(position, position + count), events.ts)
                 texts = (events.users, events.items, events.kinds, events.ids)
-                for column, values in zip(columns, (*given, *texts, repeat(other, count)), strict=True):
+                added: list[Iterable[Any]] = [*numbers, *texts, [other] * count]
+                for column, values in zip(columns, added, strict=True):
                     column.extend(values)
-                place += count
+                position, newest = position + count, max(newest, max(times))
                 if isinstance(record, Request):
-                    part, newest = part + 1, NO_TIME
+                    segment, newest = segment + 1, NO_TIME
             yield columns
 
 
-def _runs(events: Events, others: list[bytes | None]) -> list[Record]:
+def _records(events: Events, others: list[bytes | None]) -> list[Record]:
+    """Turns sorted rows back into runs of events, with the other records between them."""
     records: list[Record] = []
     start = 0
     for n in [n for n, other in enumerate(others) if other] + [len(others)]:
