@@ -34,13 +34,15 @@ def _serve(settings: Settings, address: tuple[str, int], change_settings: bool) 
     import asyncio
 
     from freshrecall.ops.commands.transfer import snapshot
+    from freshrecall.ops.monitoring.live_recall import import_river
     from freshrecall.ops.web.routes import install_routes
     from freshrecall.streams.journal.engine_lock import TellingSelector
     from freshrecall.streams.requests.app import host
     from freshrecall.streams.worker.worker import Worker
 
     sys.setswitchinterval(0.0003)  # seconds; a request waits this long for a thread that is running Python
-    worker = Worker(settings, partial(snapshot, token=settings.http.token), change_settings=change_settings)
+    download = partial(snapshot, token=settings.http.token)
+    worker = Worker(settings, download, change_settings=change_settings, preload=import_river)
     status = 1
     try:
         hosting = host(worker, address, lambda app: install_routes(app, worker, settings))

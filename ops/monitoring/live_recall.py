@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Literal
 
 from msgspec import Struct
@@ -23,31 +22,31 @@ class Drift(Struct):
     direction: Literal["up", "down"]
 
 
+def import_river() -> None:
+    """A worker calls this before it is ready. The import brings in scipy.stats, and would hold up its first lists."""
+    _Series()
+
+
 class _Series:
     def __init__(self) -> None:
-        # `river.drift.ADWIN` is a thin cover on this class, but importing it pulls in scipy.stats: seconds of
-        # holding the GIL against the learning loop. A test holds the two to the same alarms.
-        from river._river_rust.drift import AdaptiveWindowing
+        from river.drift import ADWIN
         from river.stats import Mean
         from river.utils import Rolling
 
         self.mean = Rolling(Mean, window_size=WINDOW)
-        self._new_window = partial(
-            AdaptiveWindowing, delta=0.002, clock=32, max_buckets=5, min_window_length=5, grace_period=10
-        )
-        self._window = self._new_window()
+        self._detector = ADWIN()
 
     def update(self, recall: float, now: int) -> Drift | None:
         self.mean.update(recall)
-        window = self._window
-        total, width = window.get_total() + recall, window.get_width() + 1
-        if not window.update(recall):
+        detector = self._detector
+        total, width = detector.total + recall, detector.width + 1
+        detector.update(recall)
+        if not detector.drift_detected:
             return None
         # The detector has dropped its oldest trials, which are from before the change.
-        before = (total - window.get_total()) / max(width - window.get_width(), 1)
-        after = window.get_total() / max(window.get_width(), 1)
-        self._window = self._new_window()
-        return Drift(now, "up" if after > before else "down")
+        before = (total - detector.total) / max(width - detector.width, 1)
+        self._detector = detector.clone()  # an empty one
+        return Drift(now, "up" if detector.estimation > before else "down")
 
 
 class LiveRecall:

@@ -49,10 +49,18 @@ INLINE_SECONDS = 0.003  # the event loop waits this long for the engine before i
 
 
 class Worker:
-    """`download(url, path)` saves a peer's snapshot. `change_settings` gives every worker these model settings."""
+    """`download(url, path)` saves a peer's snapshot. `change_settings` gives every worker these model settings.
+
+    `preload` runs once the model is loaded and before the worker is ready: the time for slow imports.
+    """
 
     def __init__(
-        self, settings: Configuration, download: Callable[[str, Path], None], *, change_settings: bool = False
+        self,
+        settings: Configuration,
+        download: Callable[[str, Path], None],
+        *,
+        change_settings: bool = False,
+        preload: Callable[[], None] = lambda: None,
     ) -> None:
         self.settings, self.kafka = settings, settings.kafka
         default, *named = settings.all_profiles()
@@ -63,7 +71,7 @@ class Worker:
         self.requests = 0
         self.failure: Exception | None = None
         self._profiles = {topic: settings.profile(name) for name, topic in list_topics.items()}
-        self._download, self._change_settings = download, change_settings
+        self._download, self._change_settings, self._preload = download, change_settings, preload
         self._cluster = Cluster(self.kafka)
         self._store = Checkpoints(Path(settings.worker.data_dir))
         self._refused: Counter[str] = Counter()
@@ -121,6 +129,7 @@ class Worker:
         joining = Joining(cluster, follower, topics.journal, found[topics.journal].id, settings.model)
         replica = joining.join(self._store, settings.worker.peers, self._download)
         replica.engine.warm_up()
+        self._preload()
         gc.freeze()  # collections then skip the modules' objects, which would pause every thread
         gc.set_threshold(200_000)  # lists that await the broker are many objects, and no cycles
 

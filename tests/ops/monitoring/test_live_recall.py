@@ -1,9 +1,11 @@
 import random
+import sys
 
 import pytest
 
 from freshrecall.ops.monitoring.live_recall import WINDOW, LiveRecall
 from freshrecall.ops.monitoring.monitor import quantile
+from tests.support.programs import run
 
 
 def hits(*stretches, seed=0):
@@ -37,15 +39,18 @@ def test_a_fall_and_a_recovery_are_flagged_soon_and_a_steady_channel_is_not():
     assert "trending" not in live.drift
 
 
-def test_the_alarms_are_those_of_rivers_public_detector():
-    from river.drift import ADWIN
-
-    values, reference, expected = hits((0.6, 1500), (0.3, 1500), (0.45, 3000), (0.05, 500), seed=1), ADWIN(), []
-    for n, value in enumerate(values):
-        reference.update(value)
-        expected += [n] * reference.drift_detected
-    assert len(expected) >= 3
-    assert [n for n, _ in watch(values)[1]] == expected
+def test_river_is_imported_when_asked_for_and_the_first_trial_then_imports_nothing():
+    script = """
+import sys
+import freshrecall.ops.commands.serve, freshrecall.ops.web.routes
+from freshrecall.ops.monitoring.live_recall import LiveRecall, import_river
+print("river" in sys.modules)
+import_river()
+before = set(sys.modules)
+LiveRecall().update([{"blend": 0.0}] * 50 + [{"blend": 1.0}] * 50, now=0)
+print(*set(sys.modules) - before)
+"""
+    assert run(sys.executable, "-c", script, check=True).stdout == "False\n\n"
 
 
 def test_a_flood_of_trials_is_sampled_from_end_to_end():
