@@ -1,6 +1,7 @@
 """librdkafka's in-memory broker, which speaks Kafka's protocol on loopback.
 
-confluent-kafka can start one, but cannot stop it holding a new consumer group for 3 seconds. The C interface can.
+Private: this calls the C interface that is linked into confluent-kafka. Its public `test.mock.num.brokers` starts such
+a broker too, but cannot set a topic's partitions, nor stop it holding a new consumer group for 3 seconds.
 """
 
 from __future__ import annotations

@@ -20,6 +20,11 @@ def uses_tls(settings: KafkaSettings) -> bool:
     return bool(settings.tls or settings.ca_file or settings.cert_file or settings.key_file)
 
 
+def security_protocol(settings: KafkaSettings) -> str:
+    transport = "SSL" if uses_tls(settings) else "PLAINTEXT"
+    return f"SASL_{transport}" if settings.username else transport
+
+
 def client_config(settings: KafkaSettings) -> Config:
     """What every confluent-kafka client needs: the brokers, TLS and SASL."""
     if (settings.username is None) != (settings.password is None):
@@ -27,7 +32,6 @@ def client_config(settings: KafkaSettings) -> Config:
     for key in ("ca_file", "cert_file", "key_file"):
         if (path := getattr(settings, key)) and not Path(path).is_file():
             raise FreshrecallError(f"kafka.{key} names {path}, which is not a file")
-    transport = "SSL" if uses_tls(settings) else "PLAINTEXT"
     config = {
         "bootstrap.servers": settings.brokers,
         "client.id": "freshrecall",
@@ -39,7 +43,7 @@ def client_config(settings: KafkaSettings) -> Config:
         "enable.metrics.push": False,
         # A topic made by the broker would have the wrong partitions and no compaction.
         "allow.auto.create.topics": False,
-        "security.protocol": f"SASL_{transport}" if settings.username else transport,
+        "security.protocol": security_protocol(settings),
         "ssl.ca.location": settings.ca_file,
         "ssl.certificate.location": settings.cert_file,
         "ssl.key.location": settings.key_file,

@@ -5,48 +5,17 @@ from __future__ import annotations
 import logging
 import os
 import queue
-import shutil
-import socket
-import sys
 import threading
 from typing import TYPE_CHECKING
 
 from freshrecall.streams.children import Parent
 from freshrecall.streams.milvus.link import Connect, MilvusError, Order, Reply, Sweep, Write
+from freshrecall.streams.milvus.lite import LOOPBACK, is_free, start_lite
 
 if TYPE_CHECKING:
     from freshrecall.streams.milvus.collection import Collection
 
 NICENESS = 10  # lists go first
-LOOPBACK = "127.0.0.1"
-_servers: list[object] = []  # a gRPC server stops when it is collected
-
-
-def start_lite(folder: str, port: int) -> int:
-    """Starts an empty Milvus Lite, and gives its port."""
-    # A search converts each unflushed row in Python, so those are kept few.
-    os.environ.setdefault("MILVUS_LITE_MEMTABLE_MEMORY_LIMIT_BYTES", str(16 << 20))
-    os.environ["no_grpc_proxy"] = LOOPBACK  # noqa: SIM112
-    from milvus_lite.adapter.grpc.server import start_server_in_thread
-    from milvus_lite.engine import compaction
-
-    # Lite will not merge segments past 100,000 rows, to bound the time that an index takes to build, and
-    # overwritten rows then pile up. A flat index needs no building.
-    compaction.MAX_SEGMENT_ROWS = sys.maxsize // 2
-    compaction.COMPACTION_MIN_FILES_PER_BUCKET = 3
-    shutil.rmtree(folder, ignore_errors=True)
-    server, _, port = start_server_in_thread(folder, LOOPBACK, port)
-    _servers.append(server)
-    return port
-
-
-def is_free(port: int) -> bool:
-    """gRPC would share a port with another gRPC server, and searches would then go to either."""
-    try:
-        socket.create_server((LOOPBACK, port)).close()
-    except OSError:
-        return False
-    return True
 
 
 def connect(order: Connect) -> tuple[dict[str, Collection], int]:

@@ -7,6 +7,7 @@ import logging
 import signal
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import faust
 from aiohttp import web
 
 from freshrecall.state.errors import FreshrecallError
+from freshrecall.streams.kafka.settings import KafkaSettings
 from freshrecall.streams.kafka.topics import requests_group_id
 from freshrecall.streams.requests import faust_driver
 from freshrecall.streams.requests.responder import Asked, Responder
@@ -22,22 +24,18 @@ from freshrecall.streams.worker.worker import Worker
 log = logging.getLogger(__name__)
 
 COMMIT_SECONDS = 0.5
+REQUEST_SECONDS = 30.0  # for an answer from the broker
 RETRY_SECONDS = 2.0
 STOP_SECONDS = 3.0  # for Faust; the worker stops meanwhile
 
 
-def make_app(worker: Worker, host: str, port: int) -> Any:
-    kafka = worker.kafka
+def make_app(kafka: KafkaSettings, data_dir: Path, host: str, port: int) -> Any:
     app = faust.App(
         requests_group_id(kafka),
         broker=[f"kafka://{address.strip().rpartition('://')[2]}" for address in kafka.brokers.split(",")],
-        broker_credentials=faust_driver.credentials(kafka),
         broker_session_timeout=kafka.session_timeout,
-        broker_heartbeat_interval=min(1.0, kafka.session_timeout / 3),
-        broker_request_timeout=max(30.0, kafka.session_timeout),
-        broker_rebalance_timeout=max(20.0, kafka.session_timeout),
-        consumer_metadata_max_age_ms=5000,  # finds added partitions
-        datadir=Path(worker.settings.worker.data_dir) / "faust",
+        broker_request_timeout=max(REQUEST_SECONDS, kafka.session_timeout),
+        datadir=data_dir / "faust",
         stream_wait_empty=False,
         table_standby_replicas=0,
         topic_allow_declare=False,
@@ -49,7 +47,7 @@ def make_app(worker: Worker, host: str, port: int) -> Any:
         loop=asyncio.get_running_loop(),
     )
     app.boot_strategy.enable_kafka_producer = False  # replies go out with the dead letters, by confluent-kafka
-    app.transport.Consumer = faust_driver.Consumer
+    app.transport = faust_driver.Transport(app, kafka)
     return app
 
 
@@ -65,7 +63,7 @@ def add_agent(app: Any, topic: str, responder: Responder) -> Callable[[], Any]:
 
     async def commit() -> None:
         due = {partition: offset for partition, offset in responder.done.items() if committed.get(partition) != offset}
-        if due and await app.consumer._commit({faust.types.TP(topic, n): offset for n, offset in due.items()}):
+        if due and await app.consumer.commit_topic(topic, due):
             committed.update(due)
 
     app.agent(app.topic(topic, key_serializer="raw", value_serializer="raw", allow_empty=True, acks=False))(
@@ -81,7 +79,8 @@ async def host(worker: Worker, address: tuple[str, int], add_routes: Callable[[w
         asyncio.get_running_loop().add_signal_handler(number, worker.stop)
     # It logs each rebalance and failed connection. The watch reports an outage once; other failures are raised.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
-    app = make_app(worker, *address)
+    new_app = partial(make_app, worker.kafka, Path(worker.settings.worker.data_dir), *address)
+    app = new_app()
     add_routes(app.web.web_app)
     try:
         await app.web.start_server()  # without Faust's own pages
@@ -95,7 +94,7 @@ async def host(worker: Worker, address: tuple[str, int], add_routes: Callable[[w
         await _until(lambda: worker.stopping or worker.unready is None)
         while not worker.stopping:
             await _run_agent(app, worker)
-            app = make_app(worker, *address)  # Faust cannot start an app twice; the first one's HTTP server stays
+            app = new_app()  # Faust cannot start an app twice; the first one's HTTP server stays
     finally:
         worker.stop()
         await _until(lambda: worker.finished)

@@ -1,53 +1,62 @@
-"""Faust's aiokafka driver, mended for the requests topic."""
+"""Faust's aiokafka driver, with a consumer of our making for the requests topic.
+
+Faust has no setting for reading only committed transactions, no call that commits given offsets, and stops the app
+when a commit or its first connection fails. So this makes the aiokafka consumer itself, from public arguments, and
+hands it to Faust's driver. That takes two private names of Faust's and one patch of aiokafka, each marked below.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import logging
-import ssl
+import time
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import aiokafka.client
-import faust
+from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import KafkaConnectionError, KafkaError
 from aiokafka.helpers import create_ssl_context
 from faust.transport.drivers import aiokafka as driver
 
-from freshrecall.streams.kafka.clients import uses_tls
+from freshrecall.streams.kafka.clients import security_protocol, uses_tls
 from freshrecall.streams.kafka.settings import KafkaSettings
 
 log = logging.getLogger(__name__)
 
-# aiokafka has no setting for this, and would have the broker remake a deleted topic with the broker's defaults.
+RECONNECT_SECONDS = 1.0
+HEARTBEAT_SECONDS = 1.0
+REBALANCE_SECONDS = 20.0
+METADATA_SECONDS = 5.0  # how soon added partitions are found
+FETCH_WAIT_SECONDS = 1.5
+
+# Patch: aiokafka has no setting for this, and would have the broker remake a deleted topic with the broker's defaults.
+# Subscribing by pattern avoids that too, but then fetches the metadata of every topic in the cluster.
 aiokafka.client.MetadataRequest = partial(aiokafka.client.MetadataRequest, allow_auto_topic_creation=False)
 
 
 class ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
-    logger = logging.getLogger("faust.driver")
+    logger = logging.getLogger("faust.driver")  # under this module's name, Faust's chatter would be logged as ours
 
     async def on_start(self) -> None:
+        self.time_started = time.monotonic()
         while True:
+            self.client = _new_client(self.transport.settings, self.app.conf)
+            self._consumer = self.client  # Private: where Faust's driver looks for its client.
             try:
-                await super().on_start()
+                await self.client.start()
                 return
             except KafkaConnectionError:  # the worker's watch reports a broker that is away
-                await self._ensure_consumer().stop()
-                await asyncio.sleep(1)
+                await self.client.stop()
+                await asyncio.sleep(RECONNECT_SECONDS)
 
-    def _create_worker_consumer(self, transport: Any) -> Any:
-        consumer = super()._create_worker_consumer(transport)
-        consumer._isolation_level = "read_committed"  # Faust sets this only if it uses transactions itself
-        return consumer
-
-    async def _commit(self, offsets: Mapping[Any, int]) -> bool:
-        """Faust stops the app when a commit fails. Here the next commit makes up for it."""
-        consumer = self._ensure_consumer()
-        owned = {place: offsets[place] for place in consumer.assignment() if place in offsets}
+    async def commit_owned(self, offsets: Mapping[TopicPartition, int]) -> bool:
+        """Runs in this thread. A failure is only logged, as the next commit makes up for it."""
+        owned = {partition: offsets[partition] for partition in self.client.assignment() if partition in offsets}
         try:
             if owned:
-                await consumer.commit(owned)
+                await self.client.commit(owned)
         except KafkaError as error:
             log.info("a commit of requests failed: %s", error)
             return False
@@ -55,14 +64,29 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
 
 
 class Consumer(driver.Consumer):  # type: ignore[misc]
-    logger = logging.getLogger("faust.driver")
+    logger = ConsumerThread.logger
 
-    def _new_consumer_thread(self) -> ConsumerThread:
-        return ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+    def _new_consumer_thread(self) -> ConsumerThread:  # Private: the abstract method that each driver fills in.
+        self.thread = ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+        return self.thread
+
+    async def commit_topic(self, topic: str, offsets: Mapping[int, int]) -> bool:
+        """Commits the offsets, by partition, of those partitions that are still this member's."""
+        by_partition = {TopicPartition(topic, number): offset for number, offset in offsets.items()}
+        return bool(await self.thread.call_thread(self.thread.commit_owned, by_partition))
 
 
-def credentials(settings: KafkaSettings) -> Any:
-    context: ssl.SSLContext | None = None
+class Transport(driver.Transport):  # type: ignore[misc]
+    Consumer = Consumer
+
+    def __init__(self, app: Any, settings: KafkaSettings) -> None:
+        super().__init__(app.conf.broker, app)
+        self.settings = settings
+
+
+def _new_client(settings: KafkaSettings, conf: Any) -> AIOKafkaConsumer:
+    """`conf` is the Faust app's."""
+    context = None
     if uses_tls(settings):
         context = create_ssl_context(
             cafile=settings.ca_file,
@@ -70,11 +94,27 @@ def credentials(settings: KafkaSettings) -> Any:
             keyfile=settings.key_file,
             password=settings.key_password,
         )
-    if settings.username:
-        return faust.SASLCredentials(
-            username=settings.username,
-            password=settings.password,
-            mechanism=settings.sasl_mechanism,
-            ssl_context=context,
-        )
-    return context and faust.SSLCredentials(context)
+    return AIOKafkaConsumer(
+        bootstrap_servers=driver.server_list(conf.broker, Transport.default_port),
+        client_id=conf.broker_client_id,
+        group_id=conf.id,
+        enable_auto_commit=False,
+        auto_offset_reset="earliest",
+        isolation_level="read_committed",
+        session_timeout_ms=_ms(settings.session_timeout),
+        heartbeat_interval_ms=_ms(min(HEARTBEAT_SECONDS, settings.session_timeout / 3)),
+        rebalance_timeout_ms=_ms(max(REBALANCE_SECONDS, settings.session_timeout)),
+        request_timeout_ms=_ms(conf.broker_request_timeout),
+        max_poll_interval_ms=_ms(conf.broker_max_poll_interval),
+        metadata_max_age_ms=_ms(METADATA_SECONDS),
+        fetch_max_wait_ms=_ms(FETCH_WAIT_SECONDS),
+        security_protocol=security_protocol(settings),
+        ssl_context=context,
+        sasl_mechanism=settings.sasl_mechanism,
+        sasl_plain_username=settings.username,
+        sasl_plain_password=settings.password,
+    )
+
+
+def _ms(seconds: float) -> int:
+    return int(seconds * 1000)

@@ -12,7 +12,7 @@ import urllib.request
 import uuid
 from pathlib import Path
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 from tests.support.broker import free_port
 
@@ -31,12 +31,13 @@ def wait_for(condition, what="a condition", timeout=60):
 class ServeProcess:
     """One worker. `start()` after it has ended is a restart with the same data folder and address."""
 
-    def __init__(self, folder, arguments, env):
+    def __init__(self, folder, arguments, env, drained=lambda: True):
         folder.mkdir(parents=True, exist_ok=True)
         self.data_dir, self.log_file = folder / "data", folder / "log"
         self.url = f"http://127.0.0.1:{free_port()}"
         self.arguments, self.env = list(map(str, arguments)), env
         self.process = None
+        self._drained = drained
         self.python = sys.executable  # another install's Python starts another release
 
     def start(self):
@@ -60,12 +61,18 @@ class ServeProcess:
         return None
 
     def wait(self, timeout=60, **expected):
-        """Waits until the worker is ready and /status has these values."""
+        """Waits until the worker is ready and /status has these values.
+
+        A lag of 0 is confirmed with Kafka: on a busy machine, /status can answer with an earlier measurement.
+        """
         expected, seen = {"ready": True} | expected, {}
 
-        def reached():
+        def shown():
             seen.update(self.status() or {})
             return all(seen.get(key) == value for key, value in expected.items())
+
+        def reached():
+            return shown() and (expected.get("lag") != 0 or (self._drained() and shown()))
 
         try:
             wait_for(reached, expected, timeout)
@@ -107,7 +114,7 @@ class Deployment:
         """A worker that is not started yet."""
         arguments = ["--brokers", self.brokers, "--prefix", self.prefix, *arguments]
         env = {"FRESHRECALL_MILVUS_ENABLED": "false"} | (env or {})
-        self.workers.append(ServeProcess(self.folder / f"worker-{len(self.workers)}", arguments, env))
+        self.workers.append(ServeProcess(self.folder / f"worker-{len(self.workers)}", arguments, env, self._drained))
         return self.workers[-1]
 
     def serve(self, *arguments, env=None):
@@ -154,6 +161,19 @@ class Deployment:
                 elif message.error().code() == KafkaError._PARTITION_EOF:
                     unfinished.discard(message.partition())
             return messages
+
+    def group_lag(self, group, *roles):
+        """The records on these topics that the group has not committed, by Kafka's own account."""
+        with contextlib.closing(Consumer(self._config | {"group.id": group})) as consumer:
+            topics = (consumer.list_topics(name, 30).topics[name] for name in map(self.topic, roles))
+            partitions = [TopicPartition(topic.topic, n) for topic in topics for n in topic.partitions]
+            ends = [(consumer.get_watermark_offsets(c, 30), c.offset) for c in consumer.committed(partitions, 30)]
+        return sum(max(0, high - max(low, committed)) for (low, high), committed in ends)
+
+    def _drained(self):
+        with contextlib.suppress(KafkaException):
+            return self.group_lag(self.prefix, "events", "catalog") == 0
+        return False
 
     def lists(self, role="candidates"):
         """What compaction would leave: each user's last list, or None for a tombstone."""
