@@ -99,6 +99,7 @@ def _play(show: Show, console: Console, rate: float, seconds: float) -> float:
             show.listen()
             if elapsed - drawn > (0.2 if console.is_terminal else PLAIN_SECONDS):
                 draw(drawn := elapsed)
+        show.send(int(min(elapsed, seconds) * rate))  # what fell due during the last wait
         show.poll()
         while show.status.get("lag") != 0 and time.monotonic() - began < elapsed + DRAIN_SECONDS:
             show.listen()

@@ -104,7 +104,10 @@ def test_a_ranker_gets_lists_by_topic_http_request_and_profile(deployment, shell
     assert history(worker, "shopper-0")[0] not in basket["items"] + similar["items"]
 
     (reply,) = values(shell(*blocks("rankers.md", "Requests on Kafka", "sh")))
-    assert (reply["request"], set(reply["items"])) == ("r1", set(plain["items"]))
+    assert (reply["request"], len(reply["items"])) == ("r1", 5)
+    for answer in (plain, reply):  # scores follow the clock, so each is held to a request for its own moment
+        again = call(worker, "/candidates", {"user": "shopper-0", "k": 5, "ts": answer["ts"]}).json
+        assert (answer["items"], answer["scores"]) == (again["items"], again["scores"])
 
     for groceries in values(shell(*blocks("rankers.md", "Profiles", "sh"))):
         categories = [str(features[item]["category"]) for item in groceries["items"]]

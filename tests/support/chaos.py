@@ -96,7 +96,7 @@ class Chaos:
 
     def restart(self, how, worker):
         assert worker.stop(how) == (0 if how == signal.SIGTERM else -how), worker.log()[-4000:]
-        wait_for(lambda: not processes_of(worker), "the worker's children to exit", 10)
+        wait_for(lambda: not processes_of(worker), "the worker's children to exit")
         worker.start()
 
     def kill_all(self, worker, then=lambda folder: None):

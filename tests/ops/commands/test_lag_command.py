@@ -11,24 +11,20 @@ from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from freshrecall.ops.cli import main
-from freshrecall.streams.kafka.cluster import Cluster
-from freshrecall.streams.kafka.settings import KafkaSettings
-from freshrecall.streams.kafka.topics import topic_names
-from tests.support.workers import Deployment
+from tests.support.topics import with_topics
+from tests.support.workers import Deployment, wait_for
 
+HOUR = 3600  # seconds; so far apart are the ages that the time a test takes cannot matter
 EVENT = {"user": "u", "item": "i"}
 
 
 @pytest.fixture(scope="module")
 def behind(brokers, tmp_path_factory):
-    """Partition 0 has 3 of 5 records left, the first of them 100 s old. Partition 1 has 2 new ones, never read."""
+    """Partition 0 has 3 of 5 records left, the first of them an hour old. Partition 1 has 2 new ones, never read."""
     deployment = Deployment(brokers, tmp_path_factory.mktemp("lag"))
-    settings = KafkaSettings(brokers=brokers, prefix=deployment.prefix, partitions=3)
-    cluster = Cluster(settings)
-    cluster.connect()
-    cluster.create_missing(topic_names(settings))
+    with_topics(deployment, partitions=3)
     producer, deployment.began = deployment.producer(), time.time()
-    for partition, count, age in ((0, 2, 500), (0, 1, 100), (0, 2, 0), (1, 2, 0)):
+    for partition, count, age in ((0, 2, 5 * HOUR), (0, 1, HOUR), (0, 2, 0), (1, 2, 0)):
         written = int((deployment.began - age) * 1000)
         deployment.send([EVENT] * count, producer=producer, partition=partition, timestamp=written)
     with closing(Consumer({"bootstrap.servers": brokers, "group.id": deployment.prefix})) as consumer:
@@ -45,13 +41,18 @@ def test_lag_is_given_in_records_and_in_the_age_of_the_first_one_left(behind, ca
     report = json.loads(capsys.readouterr().out)
     since = report["ts"] / 1000 - behind.began
     assert [(p["committed"], p["records"]) for p in report["partitions"]] == [(2, 3), (None, 2), (None, 0), (None, 0)]
-    assert [p["seconds"] for p in report["partitions"]] == pytest.approx([100 + since, since, 0, 0], abs=0.01)
+    assert [p["seconds"] for p in report["partitions"]] == pytest.approx([HOUR + since, since, 0, 0], abs=0.01)
     assert (report["records"], report["seconds"]) == (5, report["partitions"][0]["seconds"])
 
 
 @pytest.mark.parametrize(
     ("limit", "status"),
-    [("--max-records=5", 0), ("--max-records=4", 3), ("--max-seconds=400", 0), ("--max-seconds=99", 3)],
+    [
+        ("--max-records=5", 0),
+        ("--max-records=4", 3),
+        (f"--max-seconds={4 * HOUR}", 0),
+        (f"--max-seconds={HOUR - 1}", 3),
+    ],
 )
 def test_the_exit_status_tells_whether_a_limit_is_passed(behind, capsys, limit, status):
     assert main(arguments(behind, limit)) == status
@@ -73,8 +74,7 @@ def test_watching_shows_records_that_retention_takes_unread(behind):
             admin = AdminClient({"bootstrap.servers": behind.brokers})
             for deletion in admin.delete_records([TopicPartition(behind.topic("events"), 0, 4)]).values():
                 deletion.result()
-            reports = (json.loads(watch.stdout.readline()) for _ in range(100))
-            assert next(report for report in reports if report["expired"])["expired"] == 2
+            assert wait_for(lambda: json.loads(watch.stdout.readline())["expired"], "a report of the loss") == 2
         finally:
             watch.kill()
     assert main(arguments(behind)) == 3

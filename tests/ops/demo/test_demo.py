@@ -61,7 +61,7 @@ def test_the_page_is_served_and_no_process_outlives_a_killed_demo(tmp_path):
         finally:
             process.kill()
     assert len(children) >= 2
-    wait_for(lambda: not running(children), "the demo's processes to end", 10)
+    wait_for(lambda: not running(children), "the demo's processes to end")
 
 
 @pytest.mark.parametrize("seconds", ["0", "-1", "nan", "inf", "soon"])

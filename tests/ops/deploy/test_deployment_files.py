@@ -123,12 +123,17 @@ def prometheus(worker, tmp_path_factory):
             server.kill()
 
 
+def sampled(prometheus, selector):
+    """Its values. A scrape that times out on a busy machine leaves none until the next."""
+    return wait_for(lambda: prometheus(selector), f"a sample of {selector}")
+
+
 def test_prometheus_reads_what_status_says(worker, prometheus):
-    assert prometheus("freshrecall_events_total") == [3000]
-    assert prometheus('freshrecall_dead_letters_total{cause="not_json"}') == [1]
-    assert prometheus("freshrecall_click_to_candidate_seconds_count")[0] > 0
+    assert sampled(prometheus, "freshrecall_events_total") == [3000]
+    assert sampled(prometheus, 'freshrecall_dead_letters_total{cause="not_json"}') == [1]
+    assert sampled(prometheus, "freshrecall_click_to_candidate_seconds_count")[0] > 0
     recall = worker.get("/status")["quality"]["recall"]
-    assert prometheus('freshrecall_recall_ratio{channel="blend"}') == [recall["blend"]]
+    assert sampled(prometheus, 'freshrecall_recall_ratio{channel="blend"}') == [recall["blend"]]
     assert 0 < recall["blend"] < 1
 
 
@@ -139,7 +144,7 @@ def test_every_series_that_a_rule_or_a_panel_names_exists(worker, prometheus):
         selectors = re.findall(r"\b(?:freshrecall_\w+|process_\w+|up)\b(?:{[^}]*})?", expression)
         assert selectors
         for selector in selectors:
-            assert prometheus(selector.replace('code=~"5.."', 'code="200"')), f"there is no {selector}"
+            assert sampled(prometheus, selector.replace('code=~"5.."', 'code="200"'))
 
 
 def test_the_metrics_follow_the_naming_conventions_and_are_all_documented(worker):

@@ -8,6 +8,7 @@ from freshrecall.ops.config.http_settings import HttpSettings
 from freshrecall.ops.web.operations import OPERATIONS
 from freshrecall.state.errors import FreshrecallError
 from tests.support.broker import free_port
+from tests.support.chaos import plantable
 from tests.support.http_calls import call
 from tests.support.workers import Deployment, wait_for
 
@@ -17,8 +18,10 @@ BEARER = {"Authorization": f"Bearer {TOKEN}"}
 
 def stranded(folder, env):
     with Deployment(f"127.0.0.1:{free_port()}", folder) as deployment:
-        worker = deployment.worker("--set", "http.ack_timeout=1", "--set", "log.level=debug", env=env).start()
-        wait_for(worker.status)
+        worker = plantable(deployment, "--set", "http.ack_timeout=1", "--set", "log.level=debug", env=env)
+        (worker.faults / "never give up on Kafka").touch()  # or it would exit in the middle of a slow run
+        worker.start()
+        wait_for(lambda: "Kafka" in (worker.status() or {}).get("reason", ""), "the worker to look for Kafka")
         yield worker
 
 

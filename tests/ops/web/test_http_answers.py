@@ -22,7 +22,11 @@ CATALOGUE = [
     for n, item in enumerate(items)
 ]
 CLICKS = [
-    *({"user": f"u{n}", "item": (SHOES, HATS)[n % 2][(n // 2 + step) % 10]} for n in range(60) for step in range(3)),
+    *(  # with times of their own, or the moments of arrival would decide which clicks form a visit
+        {"user": f"u{n}", "item": (SHOES, HATS)[n % 2][(n // 2 + step) % 10], "ts": 1_700_000_000 + step}
+        for n in range(60)
+        for step in range(3)
+    ),
     *({"user": name, "item": name} for name in AWKWARD_IDS),
     {"user": "ann", "item": "shoe0", "ts": 1_700_000_000},
     {"user": "ann", "item": "hat0", "kind": "dislike", "ts": 1_700_000_001},

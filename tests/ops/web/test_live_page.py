@@ -7,7 +7,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support.http_calls import AWKWARD_IDS
 from tests.support.programs import program
-from tests.support.workers import Deployment
+from tests.support.workers import Deployment, wait_for
 
 TOKEN = "a-token-of-some-length"
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -19,7 +19,7 @@ CLICKS = [
     *({"user": "last", "item": item} for item in PLAIN),
 ]
 
-expect.set_options(timeout=20_000)
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +112,12 @@ def test_a_click_reaches_the_explorer_and_the_charts_without_a_reload(page, site
     site.send([{"user": "newcomer", "item": "item1"}])
     expect_items(page, "history", ["item1"])
     expect_items(page, "candidates", {*AWKWARD_IDS, "item0"})
-    expect(page.locator("#latency figcaption")).to_have_text(re.compile(r"p99 [\d.]+ m?s"))
+
+    def latency_is_shown():
+        site.send([{"user": "newcomer", "item": "item1"}])  # the legend covers only the last few seconds
+        return re.search(r"p99 [\d.]+ m?s", page.locator("#latency figcaption").text_content())
+
+    wait_for(latency_is_shown, "the latency in the chart's legend")
     for chart in ("rate", "lag", "latency"):
         expect(page.locator(f"#{chart} path.series").first).to_have_attribute("d", re.compile(r"^M[\d.,L]+h0$"))
 

@@ -8,12 +8,11 @@ from freshrecall.models.records import Events
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.kafka import producer as outbox
 from freshrecall.streams.kafka.clients import MAX_MESSAGE_BYTES
-from freshrecall.streams.kafka.cluster import Cluster
 from freshrecall.streams.kafka.producer import Acks, DeliveryError, Outbox
 from freshrecall.streams.kafka.sender import Sender
 from freshrecall.streams.kafka.settings import KafkaSettings
-from freshrecall.streams.kafka.topics import topic_names
 from tests.support.broker import free_port
+from tests.support.topics import with_topics
 from tests.support.workers import wait_for
 
 OVER_THE_TOPICS_LIMIT = 2 << 20  # the events topic keeps the broker's default of 1 MB
@@ -22,11 +21,7 @@ UNCOMPRESSED = {"compression.type": "none"}
 
 @pytest.fixture
 def kafka(deployment):
-    settings = KafkaSettings(brokers=deployment.brokers, prefix=deployment.prefix, partitions=1)
-    cluster = Cluster(settings)
-    cluster.connect()
-    cluster.create_missing(topic_names(settings))
-    return settings
+    return with_topics(deployment)
 
 
 def events(count):

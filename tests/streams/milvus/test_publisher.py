@@ -1,10 +1,12 @@
 """The publisher with a real engine and Milvus Lite. A second Milvus Lite, with a token, stands in for a server."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
 import threading
+import time
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -28,7 +30,7 @@ from freshrecall.streams.milvus.publisher import MilvusPublisher, collection_nam
 from freshrecall.streams.milvus.settings import MilvusSettings
 from tests.support.broker import listening
 from tests.support.http_calls import AWKWARD_IDS
-from tests.support.workers import wait_for
+from tests.support.workers import PATIENCE, wait_for
 
 ODD_IDS = [*AWKWARD_IDS, "ends in a backslash\\", "two\nlines\r\t", '"] or item != ["', "é" * 256]
 TOKEN = "a-token-for-this-test"
@@ -71,10 +73,11 @@ class Site:
 
     def converge(self, publisher, token=""):
         expected = {channel: self.expected(channel) for channel in self.engine.vector_channels}
+        changed = time.monotonic()
 
         def published():
-            status = publisher.status()
-            if not status.complete:
+            since, status = time.monotonic() - changed, publisher.status()
+            if not status.complete or status.behind_seconds >= since:
                 return False
             client = MilvusClient(status.uri, token=token)
             return all(rows(client, name) == expected[channel] for channel, name in status.collections.items())
@@ -113,7 +116,14 @@ def server(tmp_path):
         server.stop(0).wait()
 
 
-def test_milvus_follows_the_engine_through_changes_deletions_death_and_a_hang(site):
+def test_milvus_follows_the_engine_through_changes_deletions_death_and_a_hang(site, monkeypatch):
+    between_orders, harmed, ask = threading.Lock(), set(), WriterProcess.ask
+
+    def timing_out_only_if_harmed(writer, order, timeout):
+        with between_orders:  # on a busy machine, a healthy writer can take longer than this test's short timeout
+            return ask(writer, order, timeout if writer.pid in harmed else PATIENCE)
+
+    monkeypatch.setattr(WriterProcess, "ask", timing_out_only_if_harmed)
     with site.publisher(timeout=2) as publisher:
         assert set(ODD_IDS) <= set(site.converge(publisher))
         status = publisher.status()
@@ -133,10 +143,12 @@ def test_milvus_follows_the_engine_through_changes_deletions_death_and_a_hang(si
         site.learn(1000)
         assert ODD_IDS[1] in site.converge(publisher)
 
-        for fault, cause in ((signal.SIGKILL, "ended"), (signal.SIGSTOP, "no answer within 2 s")):
-            os.kill(publisher.status().pid, fault)
+        for fault, cause in ((signal.SIGKILL, "ended"), (signal.SIGSTOP, r"no answer within 2(\.\d+)? s")):
+            with between_orders:
+                harmed.add(pid := publisher.status().pid)
+                os.kill(pid, fault)
             site.learn(1000)
-            assert cause in wait_for(lambda: publisher.status().error)
+            assert re.search(cause, wait_for(lambda: publisher.status().error))
             site.converge(publisher)
         assert publisher.status().uri == status.uri
     assert not listening(int(status.uri.rpartition(":")[2]))
@@ -208,7 +220,7 @@ def test_overwritten_vectors_do_not_pile_up_in_milvus_lite(tmp_path, monkeypatch
         writer.ask(Connect(MilvusSettings(), str(tmp_path / "lite"), 0, {"c": 64}), 120)
         for _ in range(40):
             writer.ask(Write("c", items, rng.random((500, 64), np.float32).tobytes(), []), 60)
-        wait_for(lambda: len(list(tmp_path.rglob("data_*.parquet"))) < 3, "compaction", 20)
+        wait_for(lambda: len(list(tmp_path.rglob("data_*.parquet"))) < 3, "compaction")
     finally:
         writer.close()
 
@@ -230,7 +242,7 @@ def test_milvus_lite_ends_when_its_parent_is_killed(tmp_path):
             assert listening(port)
         finally:
             parent.kill()
-    wait_for(lambda: not listening(port), "Milvus Lite to end", 10)
+    wait_for(lambda: not listening(port), "Milvus Lite to end")
 
 
 def test_every_prefix_gives_its_own_valid_collection_name():

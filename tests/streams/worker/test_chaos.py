@@ -5,6 +5,7 @@ from tests.support.chaos import Chaos
 from tests.support.workers import Deployment
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("java")
 def test_every_kind_of_fault_leaves_each_event_learned_once_and_every_list_current(tmp_path):
     with Broker(tmp_path / "kafka") as broker, Deployment(broker.address, tmp_path) as deployment:

@@ -11,21 +11,16 @@ from freshrecall.models.settings import ModelSettings, Profile
 from freshrecall.streams.journal.entries import Block, Span
 from freshrecall.streams.journal.header import Header
 from freshrecall.streams.journal.replica import Replica
-from freshrecall.streams.kafka.cluster import Cluster
 from freshrecall.streams.kafka.producer import Outbox
-from freshrecall.streams.kafka.settings import KafkaSettings
-from freshrecall.streams.kafka.topics import topic_names
 from freshrecall.streams.worker.emitter import Emitter
+from tests.support.topics import with_topics
 
 
 class Rig:
     def __init__(self, deployment):
-        kafka = KafkaSettings(brokers=deployment.brokers, prefix=deployment.prefix, partitions=1)
-        cluster, topics = Cluster(kafka), topic_names(kafka)
-        cluster.connect()
-        cluster.create_missing(topics)
+        kafka = with_topics(deployment)
         self.replica, self.outbox, self.offsets = Replica(Header(settings=ModelSettings())), Outbox(kafka), count()
-        self.emitter = Emitter(self.replica, self.outbox, {topics.candidates: Profile()})
+        self.emitter = Emitter(self.replica, self.outbox, {deployment.topic("candidates"): Profile()})
         for n in range(5):
             self.apply(click("crowd", f"i{n}"), mine=False)
 

@@ -8,6 +8,8 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
+import pytest
+
 from tests.support.chaos_check import check_promise
 from tests.support.clicks import clicks
 from tests.support.workers import PATIENCE, wait_for
@@ -21,6 +23,7 @@ def share_out(deployment, *workers):
     wait_for(shared, "the partitions to be shared evenly")
 
 
+@pytest.mark.slow
 def test_one_then_three_then_two_workers_under_load_keep_the_promise(deployment):
     sent, finished = [], threading.Event()
 

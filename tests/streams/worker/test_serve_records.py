@@ -3,10 +3,8 @@
 import json
 import subprocess
 import sys
-from contextlib import closing
 
 import pytest
-from confluent_kafka import Consumer, TopicPartition
 
 from freshrecall.streams.clock import now_ms
 from tests.support.clicks import EPOCH_MS, clicks
@@ -51,13 +49,6 @@ def replies(site, *ids):
     return wait_for(found, f"replies to {ids}")
 
 
-def group_lag(site, group, role):
-    with closing(Consumer({"bootstrap.servers": site.brokers, "group.id": group})) as consumer:
-        partitions = consumer.list_topics(site.topic(role), 30).topics[site.topic(role)].partitions
-        commits = consumer.committed([TopicPartition(site.topic(role), n) for n in partitions], 30)
-        return sum(consumer.get_watermark_offsets(commit, 30)[1] - max(commit.offset, 0) for commit in commits)
-
-
 def dead_letters(site, *arguments):
     command = [sys.executable, "-m", "freshrecall.ops.cli", "dead-letters", "--brokers", site.brokers]
     return subprocess.run(
@@ -74,7 +65,7 @@ def test_each_user_gets_a_list_on_each_profiles_topic_and_the_group_lag_is_zero(
         for user, items in seen.items():
             assert len(lists[user]["items"]) == len(lists[user]["scores"]) == k
             assert items.isdisjoint(lists[user]["items"])
-    assert group_lag(site, site.prefix, "events") == 0
+    assert site.group_lag(site.prefix, "events") == 0
     assert "not compacted" not in site.main.log()
 
 
@@ -108,7 +99,8 @@ def test_a_late_event_is_learned_and_a_retry_counts_once(site):
 
 def test_a_bots_clicks_share_few_lists_and_count_for_less_than_twenty_people(site):
     before = site.main.wait(lag=0)
-    site.send([{"user": "bot", "item": "spam"}] * 30_000 + [{"user": f"fan {n}", "item": "liked"} for n in range(20)])
+    burst = [{"user": "bot", "item": "spam"}] * 30_000 + [{"user": f"fan {n}", "item": "liked"} for n in range(20)]
+    site.send(burst, producer=site.producer(linger_ms=60_000))  # in full batches, however slowly this process runs
     after = site.main.wait(events=before["events"] + 30_020, lag=0)
     assert after["lists"] - before["lists"] < 3000
     assert site.main.get("/candidates/stranger?channels=trending")["items"][0] == "liked"
@@ -137,10 +129,10 @@ def test_aborted_transactions_are_not_learned_and_leave_no_lag(site):
         (producer.commit_transaction if name == "committed" else producer.abort_transaction)(60)
     site.send([{"id": "after", "user": "u1"}], "requests", partition=0)
     site.main.wait(events=before["events"] + 3, seq=before["seq"] + 4, lag=0)
-    assert group_lag(site, site.prefix, "events") == group_lag(site, site.prefix, "catalog") == 0
+    assert site.group_lag(site.prefix, "events") == site.group_lag(site.prefix, "catalog") == 0
     answered = replies(site, "committed", "after")
     assert not {"aborted-1", "aborted-2"} & (answered.keys() | site.lists().keys())
-    wait_for(lambda: group_lag(site, f"{site.prefix}-requests", "requests") == 0, "requests to be committed")
+    wait_for(lambda: site.group_lag(f"{site.prefix}-requests", "requests") == 0, "requests to be committed")
 
 
 def test_requests_get_replies_and_bad_ones_get_the_cause(site):

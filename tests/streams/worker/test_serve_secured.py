@@ -55,6 +55,7 @@ def test_wrong_credentials_stop_the_worker_with_the_remedy(site, broker, changes
     assert "not-the-password" not in worker.log()
 
 
+@pytest.mark.slow
 def test_a_worker_on_scram_outlasts_an_absent_broker_and_can_be_stopped_meanwhile(site, broker):
     worker = secured(site, broker, sasl_mechanism="SCRAM-SHA-512")
     worker.wait(240)

@@ -62,6 +62,7 @@ def plant_in_worker():
     from freshrecall.models.engine import Engine
     from freshrecall.state.checkpoints import Checkpoints
     from freshrecall.streams.journal import replica
+    from freshrecall.streams.worker import worker
     from freshrecall.streams.worker.emitter import Emitter
 
     crash_at(Engine, "learn", after="crash while applying")
@@ -81,6 +82,8 @@ def plant_in_worker():
 
     if (FOLDER / "keep repeats").exists():
         replica.take_new = take_all
+    if (FOLDER / "never give up on Kafka").exists():
+        worker.CONNECT_SECONDS = float("inf")
 
 
 if "freshrecall.streams.intake.process" in sys.orig_argv:
