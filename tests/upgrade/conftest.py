@@ -16,7 +16,6 @@ from tests.support.released import RELEASES, freshrecall, installed, made_once
 from tests.support.workers import Deployment
 from tests.upgrade.shop import EVERY_CHANNEL, GROWN, Shop
 from tests.upgrade.stage import Stage
-from tests.upgrade.survey import survey_worker
 
 MAKERS = ("conftest.py", "shop.py", "stage.py", "survey.py")
 
@@ -49,7 +48,7 @@ def store(release, shop, brokers):
         with Deployment(brokers, scratch) as deployment:
             stage = Stage(deployment, release, shop)
             (worker,) = stage.start_released(stage.seeded(folder / "replayed"))
-            (folder / "survey.json").write_text(json.dumps(survey_worker(worker, shop, shop.rounds)))
+            (folder / "survey.json").write_text(json.dumps(stage.survey(worker)))
             stage.checkpoint(worker, folder / "snapshot")
         shutil.rmtree(scratch)
 
