@@ -7,12 +7,13 @@ import pytest
 from freshrecall.ops.config.settings import read_toml, settings_from
 from freshrecall.streams.wire.decoder import Decoder
 from freshrecall.streams.wire.types import CAUSES
+from tests.support.examples import code_blocks
 
 ROOT = Path(__file__).parents[2]
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+    return code_blocks(ROOT / page, language)
 
 
 PYTHON = {

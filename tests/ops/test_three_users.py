@@ -1,14 +1,14 @@
 """Each kind of user does their job on Apache Kafka, with the very commands and settings that the docs show."""
 
 import json
-import re
 import signal
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from tests.support.examples import code_blocks, run_script, values
 from tests.support.http_calls import call
-from tests.support.programs import program, run
 from tests.support.workers import PATIENCE, wait_for
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -16,37 +16,12 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 def blocks(page, heading, language):
     """The code blocks in one section of a page."""
-    section = re.split(r"^## ", (DOCS / page).read_text().split(f"# {heading}\n")[1], flags=re.MULTILINE)[0]
-    return re.findall(rf"^```{language}\n(.*?)^```", section, re.MULTILINE | re.DOTALL)
-
-
-def values(output):
-    """The JSON values that commands printed one after another."""
-    decoder, found, output = json.JSONDecoder(), [], output.strip()
-    while output:
-        value, end = decoder.raw_decode(output)
-        found.append(value)
-        output = output[end:].lstrip()
-    return found
+    return code_blocks(DOCS / page, language, heading)
 
 
 @pytest.fixture
 def shell(deployment, tmp_path):
-    """Runs a script from the docs, with this test's broker, topics and worker in place of the default ones."""
-    for name in ("bash", "curl", "jq", "kcat"):
-        program(name)
-
-    def shell(script, status=0):
-        script = script.replace("127.0.0.1:9092", deployment.brokers).replace(
-            "-t freshrecall.", f"-t {deployment.prefix}."
-        )
-        script = script.replace("http://127.0.0.1:8080", deployment.workers[-1].url)
-        env = {"FRESHRECALL_BROKERS": deployment.brokers, "FRESHRECALL_PREFIX": deployment.prefix}
-        result = run("bash", "-euo", "pipefail", "-c", script, env=env, cwd=tmp_path)
-        assert result.returncode == status, result.stderr
-        return result.stdout
-
-    return shell
+    return partial(run_script, deployment, tmp_path)
 
 
 def history(worker, user):
