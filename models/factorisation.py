@@ -32,7 +32,7 @@ from freshrecall.models.observe import Examples
 from freshrecall.models.pool import Pool
 from freshrecall.models.vector_channel import VectorChannel
 from freshrecall.state.arrays import Array, zeros
-from freshrecall.state.kernel import bind, f32, kernel, long_kernel
+from freshrecall.state.kernel import bind, f32, inlined, kernel, long_kernel
 
 LINEAR = WIDTH - 1
 
@@ -65,7 +65,7 @@ def embed(machine: Machine, bag: int) -> None:
     out[LINEAR] = sums[LINEAR] + own / 2 if bag else 1
 
 
-@kernel
+@inlined  # as a kernel, it rounded differently in a process that compiled it and in one that loaded it from the cache
 def triple_loss(machine: Machine, count: int, weight: float) -> float:
     """The loss over the filled bags. Leaves its gradients in `bags.slopes`."""
     layout, vectors = machine.layout, machine.vectors

@@ -9,7 +9,10 @@ from river import facto
 from freshrecall.models import bags, factorisation
 from freshrecall.models.factorisation import LINEAR
 from freshrecall.models.records import Request
+from freshrecall.state.kernel import kernel
 from tests.support.engines import shop_engine
+
+triple_loss = kernel(factorisation.triple_loss.py_func)  # Python cannot call it as it is
 
 USER = "shopper-1"
 
@@ -69,5 +72,5 @@ def test_a_badly_ranked_pair_keeps_its_gradient():
     for bag, item in ((1, 1), (2, 2)):
         bags.put_item(machine.bags, bag, item)
     machine.bags.tables[bags.ITEM_ID].vectors[2, LINEAR] = 1e4
-    assert np.isfinite(factorisation.triple_loss(machine, 3, 1.0))
+    assert np.isfinite(triple_loss(machine, 3, 1.0))
     assert machine.bags.slopes[machine.bags.ends[1], LINEAR] == pytest.approx(-1)

@@ -5,7 +5,10 @@ import pytest
 
 from freshrecall.models import bags, factorisation, lessons, rescoring, tower_training
 from freshrecall.models.channels import mf
+from freshrecall.state.kernel import kernel
 from tests.support.engines import shop_engine
+
+triple_loss = kernel(factorisation.triple_loss.py_func)  # Python cannot call it as it is
 
 
 def assert_gradient(loss, values, gradient, step=4e-3):
@@ -55,7 +58,7 @@ def test_factorisation_machines(name):
     engine, _ = shop_engine(name, count=500)
     machine = engine.channels[name].machine
     fill(engine, machine.bags)
-    assert_bag_gradients(lambda: factorisation.triple_loss(machine, 4, 1.5), machine.bags)
+    assert_bag_gradients(lambda: triple_loss(machine, 4, 1.5), machine.bags)
 
 
 @pytest.mark.parametrize("name", ["nfm", "ncf"])
