@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.workload import loaded, prepare_all, teach, timed
 from freshrecall.models.records import Request
 from freshrecall.models.settings import CHANNEL_NAMES, DEFAULT_CHANNELS, ModelSettings
-from freshrecall.state.checkpoints import Checkpoints
+from freshrecall.state.storage.checkpoints import Checkpoints
 
 USERS_PER_CALL = 256  # as in a backlog
 QUERIES = 100

@@ -11,8 +11,8 @@ import msgspec
 
 from freshrecall.models.settings import ModelSettings
 from freshrecall.ops.demo.simulator import Shop, shopper
-from freshrecall.state.saved import Saved
-from freshrecall.state.snapshots import read_snapshot, write_snapshot
+from freshrecall.state.storage.saved import Saved
+from freshrecall.state.storage.snapshots import read_snapshot, write_snapshot
 from freshrecall.streams.clock import now_ms
 from freshrecall.streams.journal.header import Header
 

@@ -14,10 +14,10 @@ from freshrecall.models.features import MOST_TOKENS
 from freshrecall.models.network import dot
 from freshrecall.models.observe import NEGATIVES, Examples
 from freshrecall.models.world import World
-from freshrecall.state.arrays import Array, record, zeros
-from freshrecall.state.kernel import inlined, kernel
-from freshrecall.state.lanes import LANES, load, store
-from freshrecall.state.ragged import Ragged, row_of
+from freshrecall.state.jit.kernel import inlined, kernel
+from freshrecall.state.jit.simd import LANES, load, store
+from freshrecall.state.tables.arrays import Array, record, zeros
+from freshrecall.state.tables.ragged import Ragged, row_of
 
 USER_ID, HISTORY, USER_FEATURE, ITEM_ID, ITEM_FEATURE = range(5)  # fields
 BAGS = 2 + NEGATIVES

@@ -16,9 +16,9 @@ from freshrecall.models.channel import Channel
 from freshrecall.models.network import Scorer, initial_parameters, logits, network, softmax
 from freshrecall.models.pool import POOL, Pool
 from freshrecall.models.world import World
-from freshrecall.state.arrays import Array, Arrays, zeros
-from freshrecall.state.kernel import bind, inlined, kernel
-from freshrecall.state.lanes import LANES, Lanes, larger, load, log2, root, smaller, spread, store, where_positive
+from freshrecall.state.jit.kernel import bind, inlined, kernel
+from freshrecall.state.jit.simd import LANES, Lanes, larger, load, log2, root, smaller, spread, store, where_positive
+from freshrecall.state.tables.arrays import Array, Arrays, zeros
 
 _HIDDEN = 32
 _FLOOR, _MEAN, _VARIANCE = range(3)  # rows of `scales`

@@ -11,9 +11,9 @@ from freshrecall.models.channel import Channel
 from freshrecall.models.features import MOST_FACETS, MOST_TOKENS, Described, describe, facet, members
 from freshrecall.models.records import Features, ItemRecord, UserRecord
 from freshrecall.models.world import EXPIRING, NOT_OFFERED, OFFERED, TICK, Tables, World
-from freshrecall.state.arrays import Array, zeros
-from freshrecall.state.kernel import bind, kernel
-from freshrecall.state.ragged import Ragged, resize, row_of
+from freshrecall.state.jit.kernel import bind, kernel
+from freshrecall.state.tables.arrays import Array, zeros
+from freshrecall.state.tables.ragged import Ragged, resize, row_of
 
 _FILTERS_KEPT = 256
 

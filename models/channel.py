@@ -11,7 +11,7 @@ from freshrecall.models.features import Described
 from freshrecall.models.observe import Examples
 from freshrecall.models.pool import Gate, Pool
 from freshrecall.models.world import World
-from freshrecall.state.arrays import Array
+from freshrecall.state.tables.arrays import Array
 
 _REGISTERED: dict[str, type[Channel]] = {}
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from freshrecall.state.kernel import inlined
+from freshrecall.state.jit.kernel import inlined
 
 
 @inlined

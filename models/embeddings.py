@@ -13,10 +13,10 @@ import numpy as np
 
 from freshrecall.models.draws import bits
 from freshrecall.models.network import dot
-from freshrecall.state.arrays import Array
-from freshrecall.state.ids import IdTable
-from freshrecall.state.kernel import f32, inlined, kernel
-from freshrecall.state.lanes import LANES, load, prefetch, store
+from freshrecall.state.jit.kernel import f32, inlined, kernel
+from freshrecall.state.jit.simd import LANES, load, prefetch, store
+from freshrecall.state.tables.arrays import Array
+from freshrecall.state.tables.ids import IdTable
 
 WIDTH = 32
 

@@ -36,11 +36,11 @@ from freshrecall.models.sampling import sampler
 from freshrecall.models.settings import CHANNEL_NAMES, DEFAULT_WEIGHTS, ModelSettings, Profile
 from freshrecall.models.vector_channel import VectorChanges, VectorChannel
 from freshrecall.models.world import TICK, World
-from freshrecall.state.arrays import Array, Arrays
-from freshrecall.state.history import unpack
-from freshrecall.state.ids import IdTable
-from freshrecall.state.kernel import bind
-from freshrecall.state.lanes import LANES
+from freshrecall.state.jit.kernel import bind
+from freshrecall.state.jit.simd import LANES
+from freshrecall.state.tables.arrays import Array, Arrays
+from freshrecall.state.tables.history import unpack
+from freshrecall.state.tables.ids import IdTable
 
 _SETTINGS, _PROFILE, _REQUEST = ModelSettings(), Profile(), Request()
 

@@ -10,11 +10,11 @@ import numpy as np
 from freshrecall.models import sampling
 from freshrecall.models.catalogue import Catalogue
 from freshrecall.models.world import World
-from freshrecall.state import history
-from freshrecall.state.arrays import Array
-from freshrecall.state.ids import IdTable
-from freshrecall.state.kernel import long_kernel
-from freshrecall.state.ragged import Ragged, resize, row_of
+from freshrecall.state.jit.kernel import long_kernel
+from freshrecall.state.tables import history
+from freshrecall.state.tables.arrays import Array
+from freshrecall.state.tables.ids import IdTable
+from freshrecall.state.tables.ragged import Ragged, resize, row_of
 
 
 class Holder(Protocol):

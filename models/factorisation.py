@@ -31,8 +31,8 @@ from freshrecall.models.network import add_scaled, dot, set_scaled
 from freshrecall.models.observe import Examples
 from freshrecall.models.pool import Pool
 from freshrecall.models.vector_channel import VectorChannel
-from freshrecall.state.arrays import Array, zeros
-from freshrecall.state.kernel import bind, f32, inlined, kernel, long_kernel
+from freshrecall.state.jit.kernel import bind, f32, kernel, long_kernel
+from freshrecall.state.tables.arrays import Array, zeros
 
 LINEAR = WIDTH - 1
 

@@ -15,7 +15,7 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest, xxh32_intdigest
 
 from freshrecall.models.records import Features, Scalar
-from freshrecall.state.arrays import Array, record
+from freshrecall.state.tables.arrays import Array, record
 
 TOKEN = record(feature="i4", weight="f4")
 FACET = record(name="u8", value="u8")  # hashes of the feature's name, and of its name and value

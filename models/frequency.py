@@ -10,8 +10,8 @@ Items have rows of their own, so nothing is hashed. Three faults of the publishe
 
 from __future__ import annotations
 
-from freshrecall.state.arrays import Array, record
-from freshrecall.state.kernel import kernel
+from freshrecall.state.jit.kernel import kernel
+from freshrecall.state.tables.arrays import Array, record
 
 ESTIMATE = record(last="i8", gap="f4", sightings="f4")
 

@@ -16,9 +16,8 @@ from freshrecall.models.embeddings import WIDTH, prefetch_vector
 from freshrecall.models.network import add_scaled, dot, set_scaled
 from freshrecall.models.selection import rank, top
 from freshrecall.models.world import World
-from freshrecall.state.arrays import Array, record, zeros
-from freshrecall.state.kernel import f32, inlined, kernel
-from freshrecall.state.lanes import (
+from freshrecall.state.jit.kernel import f32, inlined, kernel
+from freshrecall.state.jit.simd import (
     LANES,
     Lanes,
     integer_dots,
@@ -30,6 +29,7 @@ from freshrecall.state.lanes import (
     store,
     where_positive,
 )
+from freshrecall.state.tables.arrays import Array, record, zeros
 
 CELL = 256  # members at most
 _SMALL = 32  # every cell has at least this many, unless it is the only one

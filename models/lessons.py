@@ -17,9 +17,9 @@ from freshrecall.models.network import Scorer, adam, logits, scorer_gradients, s
 from freshrecall.models.observe import LESSON, MOST_TARGETS, Visit
 from freshrecall.models.pool import Pool
 from freshrecall.models.world import World
-from freshrecall.state.arrays import Array, record, zeros
-from freshrecall.state.kernel import bind, f32, inlined, kernel
-from freshrecall.state.lanes import LANES, load, store
+from freshrecall.state.jit.kernel import bind, f32, inlined, kernel
+from freshrecall.state.jit.simd import LANES, load, store
+from freshrecall.state.tables.arrays import Array, record, zeros
 
 TRIAL_K = 20
 YOUTH = 80_000  # positive events; after them, the gap between lessons grows with the cube of the age

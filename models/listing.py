@@ -10,10 +10,10 @@ from freshrecall.models.pool import NEW_ITEM, POOL, Pool
 from freshrecall.models.records import MAX_K
 from freshrecall.models.selection import rank, top
 from freshrecall.models.world import World
-from freshrecall.state.arrays import Array, record, zeros
-from freshrecall.state.kernel import inlined, kernel
-from freshrecall.state.lanes import LANES
-from freshrecall.state.ragged import Ragged, row_of
+from freshrecall.state.jit.kernel import inlined, kernel
+from freshrecall.state.jit.simd import LANES
+from freshrecall.state.tables.arrays import Array, record, zeros
+from freshrecall.state.tables.ragged import Ragged, row_of
 
 ROOM = 16 * MAX_K  # entries of the lists that are written out together
 _CATEGORIES = 1 << 14  # more than a list can hold

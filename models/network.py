@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from freshrecall.state.arrays import Array, zeros
-from freshrecall.state.kernel import inlined, kernel
-from freshrecall.state.lanes import LANES, exp2, larger, load, peak, root, spread, store, total, where_positive
+from freshrecall.state.jit.kernel import inlined, kernel
+from freshrecall.state.jit.simd import LANES, exp2, larger, load, peak, root, spread, store, total, where_positive
+from freshrecall.state.tables.arrays import Array, zeros
 
 _VALUE, _GRADIENT, _MEAN, _SQUARE = range(4)
 

@@ -14,11 +14,11 @@ from freshrecall.models.draws import below, uniform
 from freshrecall.models.records import NO_TIME
 from freshrecall.models.sampling import Sampler, count, easy_negative, hard_negative, keep_chance, share
 from freshrecall.models.world import OFFERED, SEEN_KEPT, SHOWN_KEPT, TICK, Tables
-from freshrecall.state.arrays import Array, record, zeros
-from freshrecall.state.history import TOP_LEVEL, item_of, level_of, position, remember, seconds_of
-from freshrecall.state.kernel import f32, inlined, kernel
-from freshrecall.state.lanes import prefetch
-from freshrecall.state.ragged import resize, row_of
+from freshrecall.state.jit.kernel import f32, inlined, kernel
+from freshrecall.state.jit.simd import prefetch
+from freshrecall.state.tables.arrays import Array, record, zeros
+from freshrecall.state.tables.history import TOP_LEVEL, item_of, level_of, position, remember, seconds_of
+from freshrecall.state.tables.ragged import resize, row_of
 
 IMPRESSION, DISLIKE = 0.0, -1.0  # in place of a weight
 CONTEXT = 24  # recent items that describe a user

@@ -10,11 +10,11 @@ from freshrecall.models.observe import CONTEXT
 from freshrecall.models.records import MAX_K
 from freshrecall.models.selection import top
 from freshrecall.models.world import EXPIRING, OFFERED, Tables, World
-from freshrecall.state.arrays import Array, record, zeros
-from freshrecall.state.history import item_of, level_of, seconds_of
-from freshrecall.state.kernel import inlined, kernel
-from freshrecall.state.lanes import LANES
-from freshrecall.state.ragged import row_of
+from freshrecall.state.jit.kernel import inlined, kernel
+from freshrecall.state.jit.simd import LANES
+from freshrecall.state.tables.arrays import Array, record, zeros
+from freshrecall.state.tables.history import item_of, level_of, seconds_of
+from freshrecall.state.tables.ragged import row_of
 
 POOL = 4 * MAX_K
 NEW_ITEM = 15  # a bit of `sources` that marks a match with no clicks yet; the lower bits are channels

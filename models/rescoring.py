@@ -38,9 +38,9 @@ from freshrecall.models.network import (
 )
 from freshrecall.models.observe import Examples
 from freshrecall.models.pool import POOL, Pool
-from freshrecall.state.arrays import Array, zeros
-from freshrecall.state.kernel import bind, inlined, kernel, long_kernel
-from freshrecall.state.lanes import LANES
+from freshrecall.state.jit.kernel import bind, inlined, kernel, long_kernel
+from freshrecall.state.jit.simd import LANES
+from freshrecall.state.tables.arrays import Array, zeros
 
 _HIDDEN = 32
 _RATE = 3e-4

@@ -20,9 +20,9 @@ from freshrecall.models.records import MAX_K, CandidateList, Request, RequestErr
 from freshrecall.models.settings import CHANNEL_NAMES, Profile
 from freshrecall.models.vector_channel import VectorChannel
 from freshrecall.models.world import World
-from freshrecall.state.arrays import Array, record, zeros
-from freshrecall.state.kernel import bind
-from freshrecall.state.lanes import LANES
+from freshrecall.state.jit.kernel import bind
+from freshrecall.state.jit.simd import LANES
+from freshrecall.state.tables.arrays import Array, record, zeros
 
 _COVERAGE_LISTS = 100_000  # coverage counts the items of about this many recent lists
 ALONE = 2  # proposals for each place when one channel makes the list, as no other makes up for what its index misses

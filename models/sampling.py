@@ -10,10 +10,10 @@ from freshrecall.models.draws import below, uniform
 from freshrecall.models.features import facet_name
 from freshrecall.models.frequency import ESTIMATE, probability, sight
 from freshrecall.models.world import Tables, World
-from freshrecall.state.arrays import Array, record
-from freshrecall.state.history import item_of
-from freshrecall.state.kernel import inlined, kernel
-from freshrecall.state.ragged import Ragged, row_of
+from freshrecall.state.jit.kernel import inlined, kernel
+from freshrecall.state.tables.arrays import Array, record
+from freshrecall.state.tables.history import item_of
+from freshrecall.state.tables.ragged import Ragged, row_of
 
 POWER = 0.75
 ESTIMATOR_RATE = 0.1

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from freshrecall.state.arrays import Array
-from freshrecall.state.kernel import f32, inlined, kernel
-from freshrecall.state.lanes import LANES, larger, load, peak, spread, store, total, where_positive
+from freshrecall.state.jit.kernel import f32, inlined, kernel
+from freshrecall.state.jit.simd import LANES, larger, load, peak, spread, store, total, where_positive
+from freshrecall.state.tables.arrays import Array
 
 
 @inlined

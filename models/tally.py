@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from freshrecall.state.arrays import Array, zeros
-from freshrecall.state.kernel import inlined
-from freshrecall.state.lanes import LANES, spread, store
+from freshrecall.state.jit.kernel import inlined
+from freshrecall.state.jit.simd import LANES, spread, store
+from freshrecall.state.tables.arrays import Array, zeros
 
 
 class Tally(NamedTuple):

@@ -32,10 +32,10 @@ from freshrecall.models.observe import Examples
 from freshrecall.models.sampling import ESTIMATOR_RATE, POWER
 from freshrecall.models.towers import DEPTH, DIRECT, INPUTS, Towers
 from freshrecall.models.vector_channel import VectorChannel
-from freshrecall.state.arrays import Array, record, zeros
-from freshrecall.state.kernel import bind, f32, inlined, kernel, long_kernel
-from freshrecall.state.lanes import LANES, prefetch
-from freshrecall.state.ragged import row_of
+from freshrecall.state.jit.kernel import bind, f32, inlined, kernel, long_kernel
+from freshrecall.state.jit.simd import LANES, prefetch
+from freshrecall.state.tables.arrays import Array, record, zeros
+from freshrecall.state.tables.ragged import row_of
 
 BATCH = 32
 EXTRA = 16  # negatives that a batch shares, besides its own items

@@ -15,10 +15,10 @@ from freshrecall.models.embeddings import WIDTH, Embeddings, add_tokens, prefetc
 from freshrecall.models.network import Network, add_scaled, dot, forward, set_scaled
 from freshrecall.models.observe import VISIT_SECONDS
 from freshrecall.models.pool import Pool
-from freshrecall.state.arrays import Array
-from freshrecall.state.kernel import f32, inlined, kernel
-from freshrecall.state.lanes import LANES, load, prefetch, spread, store
-from freshrecall.state.ragged import Ragged, row_of
+from freshrecall.state.jit.kernel import f32, inlined, kernel
+from freshrecall.state.jit.simd import LANES, load, prefetch, spread, store
+from freshrecall.state.tables.arrays import Array
+from freshrecall.state.tables.ragged import Ragged, row_of
 
 DEPTH = 16  # recent items pooled
 INPUTS = 2 * WIDTH + LANES  # the fast pool, the slow pool, and a few numbers

@@ -16,8 +16,8 @@ from freshrecall.models.features import Described
 from freshrecall.models.network import dot
 from freshrecall.models.pool import Gate, Pool, offer
 from freshrecall.models.world import TICK
-from freshrecall.state.arrays import Array, zeros
-from freshrecall.state.kernel import bind, f32, kernel
+from freshrecall.state.jit.kernel import bind, f32, kernel
+from freshrecall.state.tables.arrays import Array, zeros
 
 _REMOVALS_KEPT = 1 << 20  # when nobody takes them
 

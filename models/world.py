@@ -9,9 +9,9 @@ import numpy as np
 from freshrecall.models.features import FACET, MOST_FACETS, MOST_TOKENS, TOKEN, TOKEN_BYTES
 from freshrecall.models.records import MAX_ID_BYTES
 from freshrecall.models.settings import ModelSettings
-from freshrecall.state.arrays import Array, Arrays, record
-from freshrecall.state.ids import IdTable
-from freshrecall.state.ragged import Ragged
+from freshrecall.state.tables.arrays import Array, Arrays, record
+from freshrecall.state.tables.ids import IdTable
+from freshrecall.state.tables.ragged import Ragged
 
 TICK = 1024  # records between two checks of the caps
 SEEN_KEPT = 5000  # per user, as for dislikes

@@ -18,7 +18,7 @@ from freshrecall.ops.client import Asking, Id, Time, many, request_fields
 from freshrecall.ops.config.settings import Settings, read_toml, settings_from
 from freshrecall.ops.console.progress import starting_engine
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.snapshots import read_snapshot, write_snapshot
+from freshrecall.state.storage.snapshots import read_snapshot, write_snapshot
 from freshrecall.streams.clock import now_ms
 from freshrecall.streams.files.columns import FileOptions
 from freshrecall.streams.files.folders import files_in
@@ -128,7 +128,7 @@ class Recommender:
         """From a snapshot, or a data folder that no worker has open. The model's settings are saved with it."""
         loaded, path = cls(settings, channels=channels), Path(path).expanduser()
         if (path / "checkpoints").is_dir():
-            from freshrecall.state.checkpoints import Checkpoints
+            from freshrecall.state.storage.checkpoints import Checkpoints
 
             with Checkpoints(path) as store:
                 engine = store.load(lambda saved: resumed(saved, loaded.settings.model))

@@ -1,1 +1,4 @@
-"""Id tables, histories and checkpoints. Knows no model."""
+"""What a model is made of and kept in: compiled kernels, tables of arrays, and their storage. Knows no model.
+
+May import: nothing of ours.
+"""

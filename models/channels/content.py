@@ -22,10 +22,10 @@ from freshrecall.models.network import add_scaled, dot, set_scaled
 from freshrecall.models.observe import Examples
 from freshrecall.models.pool import NEW_ITEM, Gate, Pool, offer
 from freshrecall.models.vector_channel import VectorChannel, search
-from freshrecall.state.arrays import Array, zeros
-from freshrecall.state.kernel import bind, f32, inlined, kernel
-from freshrecall.state.lanes import LANES, prefetch
-from freshrecall.state.ragged import Ragged, row_of, set_row
+from freshrecall.state.jit.kernel import bind, f32, inlined, kernel
+from freshrecall.state.jit.simd import LANES, prefetch
+from freshrecall.state.tables.arrays import Array, zeros
+from freshrecall.state.tables.ragged import Ragged, row_of, set_row
 
 _NEW = WIDTH - 1
 _LEAD = 0.1  # of an item with no clicks, in cosine

@@ -20,10 +20,10 @@ from freshrecall.models.observe import CONTEXT, VISIT_SECONDS, Examples
 from freshrecall.models.pool import Gate, Pool, offer
 from freshrecall.models.tally import Tally, clear, enter, tally
 from freshrecall.models.world import TICK
-from freshrecall.state.arrays import Array, record, zeros
-from freshrecall.state.kernel import bind, f32, inlined, kernel, long_kernel
-from freshrecall.state.lanes import LANES, load, prefetch, store
-from freshrecall.state.ragged import Ragged, clear_rows, resize, row_of
+from freshrecall.state.jit.kernel import bind, f32, inlined, kernel, long_kernel
+from freshrecall.state.jit.simd import LANES, load, prefetch, store
+from freshrecall.state.tables.arrays import Array, record, zeros
+from freshrecall.state.tables.ragged import Ragged, clear_rows, resize, row_of
 
 WINDOW = 12
 NEAR_POWER, ORDERED_POWER = 0.3, 1.5  # a pair's weight falls with its distance to these powers

@@ -18,8 +18,8 @@ from freshrecall.models.network import add_scaled, dot, set_scaled
 from freshrecall.models.observe import NEGATIVES, Examples
 from freshrecall.models.pool import Pool
 from freshrecall.models.vector_channel import VectorChannel
-from freshrecall.state.arrays import Array, zeros
-from freshrecall.state.kernel import bind, kernel, long_kernel
+from freshrecall.state.jit.kernel import bind, kernel, long_kernel
+from freshrecall.state.tables.arrays import Array, zeros
 
 
 class Factors(NamedTuple):

@@ -18,9 +18,9 @@ from freshrecall.models.listing import Listing, append, fits
 from freshrecall.models.observe import Examples
 from freshrecall.models.pool import Gate, Pool, eligible, offer
 from freshrecall.models.selection import rank, top
-from freshrecall.state.arrays import Array, record, zeros
-from freshrecall.state.kernel import bind, f32, inlined, kernel
-from freshrecall.state.lanes import LANES, Lanes, exp2, larger, load, prefetch, store, total, where_positive
+from freshrecall.state.jit.kernel import bind, f32, inlined, kernel
+from freshrecall.state.jit.simd import LANES, Lanes, exp2, larger, load, prefetch, store, total, where_positive
+from freshrecall.state.tables.arrays import Array, record, zeros
 
 _HOUR = 3_600_000
 HALF_LIVES_MS = (_HOUR // 4, 3 * _HOUR, 24 * _HOUR, 7 * 24 * _HOUR, 90 * 24 * _HOUR)

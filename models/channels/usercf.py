@@ -15,11 +15,11 @@ from freshrecall.models.observe import CONTEXT, Examples
 from freshrecall.models.pool import Gate, Pool, offer
 from freshrecall.models.selection import top
 from freshrecall.models.tally import Tally, clear, enter, tally
-from freshrecall.state.arrays import Array, record, zeros
-from freshrecall.state.history import item_of
-from freshrecall.state.kernel import bind, f32, kernel
-from freshrecall.state.lanes import prefetch
-from freshrecall.state.ragged import Ragged, row_of
+from freshrecall.state.jit.kernel import bind, f32, kernel
+from freshrecall.state.jit.simd import prefetch
+from freshrecall.state.tables.arrays import Array, record, zeros
+from freshrecall.state.tables.history import item_of
+from freshrecall.state.tables.ragged import Ragged, row_of
 
 VISITORS = 64
 _SEEDS, _NEIGHBOURS = 8, 64

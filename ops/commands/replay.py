@@ -23,8 +23,8 @@ from freshrecall.streams.journal.playback import apply_changes, learn_all, resum
 
 if TYPE_CHECKING:
     from freshrecall.models.engine import Engine
-    from freshrecall.state.checkpoints import Checkpoints
-    from freshrecall.state.saved import Saved
+    from freshrecall.state.storage.checkpoints import Checkpoints
+    from freshrecall.state.storage.saved import Saved
     from freshrecall.streams.files.log import Log
 
 USERS_PER_CALL = 1024
@@ -141,7 +141,7 @@ def _one_by_one(events: Events) -> Iterator[Events]:
 
 
 def _store(folder: Path) -> Checkpoints:
-    from freshrecall.state.checkpoints import Checkpoints
+    from freshrecall.state.storage.checkpoints import Checkpoints
 
     return Checkpoints(folder)
 

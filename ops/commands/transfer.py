@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from freshrecall.state.checkpoints import Checkpoints
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.saved import Saved
-from freshrecall.state.snapshots import read_snapshot, replacing, write_chunks, write_snapshot
+from freshrecall.state.storage.checkpoints import Checkpoints
+from freshrecall.state.storage.saved import Saved
+from freshrecall.state.storage.snapshots import read_snapshot, replacing, write_chunks, write_snapshot
 from freshrecall.streams.journal.header import open_state
 
 PATIENCE = 300.0  # seconds of silence; a worker writes a checkpoint before it sends the first byte

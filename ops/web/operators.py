@@ -16,7 +16,7 @@ from freshrecall.ops.monitoring.status import Timeline
 from freshrecall.ops.web import messages as m
 from freshrecall.ops.web.answers import Refusal, json_response
 from freshrecall.ops.web.parameters import query_of
-from freshrecall.state.snapshots import snapshot_chunks
+from freshrecall.state.storage.snapshots import snapshot_chunks
 
 if TYPE_CHECKING:
     from freshrecall.streams.worker.worker import Worker

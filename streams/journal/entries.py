@@ -11,8 +11,8 @@ from msgspec import Struct
 from freshrecall.models.records import Change, Events
 from freshrecall.models.settings import ModelSettings
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.migrations import migrated_entry
-from freshrecall.state.saved import FORMAT_VERSION
+from freshrecall.state.storage.migrations import migrated_entry
+from freshrecall.state.storage.saved import FORMAT_VERSION
 
 MAGIC = b"FRJ"
 

@@ -8,8 +8,8 @@ from msgspec import Struct, field
 from freshrecall.models.settings import ModelSettings
 from freshrecall.models.version import MODEL_VERSION
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.migrations import migrated_state
-from freshrecall.state.saved import Arrays, Saved
+from freshrecall.state.storage.migrations import migrated_state
+from freshrecall.state.storage.saved import Arrays, Saved
 
 
 class Header(Struct, kw_only=True):

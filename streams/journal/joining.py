@@ -9,10 +9,10 @@ from pathlib import Path
 
 from freshrecall.models.settings import ModelSettings
 from freshrecall.models.version import MODEL_VERSION
-from freshrecall.state.checkpoints import Checkpoints
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.saved import DamagedError, digest_of
-from freshrecall.state.snapshots import read_snapshot
+from freshrecall.state.storage.checkpoints import Checkpoints
+from freshrecall.state.storage.saved import DamagedError, digest_of
+from freshrecall.state.storage.snapshots import read_snapshot
 from freshrecall.streams.journal.entries import Start
 from freshrecall.streams.journal.follower import Follower
 from freshrecall.streams.journal.header import Header, open_state

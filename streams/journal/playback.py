@@ -13,7 +13,7 @@ from freshrecall.streams.wire.decoder import Record
 
 if TYPE_CHECKING:
     from freshrecall.models.engine import Engine
-    from freshrecall.state.saved import Saved
+    from freshrecall.state.storage.saved import Saved
 
 
 def apply_changes(engine: Engine, records: Iterable[Record]) -> Iterator[Events | Request]:
@@ -33,7 +33,7 @@ def learn_all(engine: Engine, records: Iterable[Record]) -> int:
 
 def saved_state(engine: Engine) -> Saved:
     """It names no journal, so it can seed a deployment."""
-    from freshrecall.state.saved import Saved
+    from freshrecall.state.storage.saved import Saved
 
     return Saved.of(Header(settings=engine.settings).encode(), engine.arrays())
 

@@ -15,7 +15,7 @@ from freshrecall.models.records import Change, Events
 from freshrecall.models.settings import ModelSettings
 from freshrecall.models.version import MODEL_VERSION
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.saved import Arrays, Saved
+from freshrecall.state.storage.saved import Arrays, Saved
 from freshrecall.streams.journal.engine_lock import BUSY_READS, FairLock, Slicer
 from freshrecall.streams.journal.entries import Block, Configure, Entry, Record, Upgrade, follows, take_new
 from freshrecall.streams.journal.header import Header, open_state

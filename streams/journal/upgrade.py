@@ -22,10 +22,10 @@ from itertools import chain
 from pathlib import Path
 
 from freshrecall.models.version import MODEL_VERSION
-from freshrecall.state.checkpoints import Checkpoints
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.saved import Page, Saved
-from freshrecall.state.snapshots import read_snapshot, snapshot_chunks
+from freshrecall.state.storage.checkpoints import Checkpoints
+from freshrecall.state.storage.saved import Page, Saved
+from freshrecall.state.storage.snapshots import read_snapshot, snapshot_chunks
 from freshrecall.streams.journal.entries import Entry, StatePart, Upgrade
 from freshrecall.streams.journal.follower import Follower
 from freshrecall.streams.journal.replica import Replica, refuse_later_model

@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import structs
 
-from freshrecall.state.checkpoints import Checkpoints
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.saved import Saved
+from freshrecall.state.storage.checkpoints import Checkpoints
+from freshrecall.state.storage.saved import Saved
 from freshrecall.streams.intake.link import RECENT_LETTERS, IntakeLink, Refusals
 from freshrecall.streams.journal.engine_lock import NotReadyError
 from freshrecall.streams.journal.entries import Configure

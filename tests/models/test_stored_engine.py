@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from freshrecall.models.engine import Engine
-from freshrecall.state.saved import digest_of
-from freshrecall.state.snapshots import read_snapshot
+from freshrecall.state.storage.saved import digest_of
+from freshrecall.state.storage.snapshots import read_snapshot
 from freshrecall.streams.journal.header import open_state
 from tests.support.engines import ask, feed, mixed_records
 

@@ -7,7 +7,7 @@ import pytest
 from freshrecall.models.engine import Engine
 from freshrecall.ops.cli import main
 from freshrecall.ops.demo.simulator import Shop
-from freshrecall.state.snapshots import read_snapshot
+from freshrecall.state.storage.snapshots import read_snapshot
 from freshrecall.streams.journal.header import open_state
 from tests.support.workers import wait_for
 

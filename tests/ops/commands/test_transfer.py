@@ -6,9 +6,9 @@ import pytest
 
 from freshrecall.models.settings import ModelSettings
 from freshrecall.ops.cli import main
-from freshrecall.state.checkpoints import Checkpoints
-from freshrecall.state.saved import Saved
-from freshrecall.state.snapshots import snapshot_chunks
+from freshrecall.state.storage.checkpoints import Checkpoints
+from freshrecall.state.storage.saved import Saved
+from freshrecall.state.storage.snapshots import snapshot_chunks
 from freshrecall.streams.journal.header import Header
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from freshrecall.ops.web.operations import OPERATIONS
 from freshrecall.ops.web.schemas import openapi_document, record_schema
-from freshrecall.state.snapshots import read_snapshot
+from freshrecall.state.storage.snapshots import read_snapshot
 from tests.support.http_calls import AWKWARD_IDS, call, in_path
 from tests.support.workers import Deployment, wait_for
 

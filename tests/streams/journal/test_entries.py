@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from freshrecall.models.records import Events, Forget, ItemRecord, UserRecord
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.saved import FORMAT_VERSION, Saved
+from freshrecall.state.storage.saved import FORMAT_VERSION, Saved
 from freshrecall.streams.journal import entries as journal
 from freshrecall.streams.journal.entries import Block, Configure, Span, Start, take_new
 from freshrecall.streams.journal.header import open_state

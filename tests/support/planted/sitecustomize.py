@@ -60,7 +60,7 @@ def plant_in_intake():
 
 def plant_in_worker():
     from freshrecall.models.engine import Engine
-    from freshrecall.state.checkpoints import Checkpoints
+    from freshrecall.state.storage.checkpoints import Checkpoints
     from freshrecall.streams.journal import replica
     from freshrecall.streams.worker import worker
     from freshrecall.streams.worker.emitter import Emitter

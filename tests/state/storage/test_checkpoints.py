@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from freshrecall.state.checkpoints import STALE_SECONDS, CheckpointError, Checkpoints
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.lines import changed_lines, line_sums
-from freshrecall.state.saved import PAGE_BYTES, DamagedError, Saved
+from freshrecall.state.storage.checkpoints import STALE_SECONDS, CheckpointError, Checkpoints
+from freshrecall.state.storage.lines import changed_lines, line_sums
+from freshrecall.state.storage.saved import PAGE_BYTES, DamagedError, Saved
 
 ROW = np.dtype([("item", "u4"), ("ts", "i8"), ("kind", "u1")], align=True)
 
@@ -161,7 +161,7 @@ def test_damage_with_nothing_to_fall_back_on_names_the_remedy_and_deletes_nothin
 
 
 def test_a_second_opener_is_refused(tmp_path):
-    code = "import sys; from freshrecall.state.checkpoints import Checkpoints; Checkpoints(sys.argv[1])"
+    code = "import sys; from freshrecall.state.storage.checkpoints import Checkpoints; Checkpoints(sys.argv[1])"
     with Checkpoints(tmp_path) as store:
         other = subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, text=True)
         with pytest.raises(FreshrecallError, match="in use"):
@@ -190,8 +190,8 @@ def test_with_no_room_the_last_checkpoint_stays_and_a_later_one_succeeds(tmp_pat
 
 KILLED_WRITER = """
 import itertools, sys, numpy as np
-from freshrecall.state.checkpoints import Checkpoints
-from freshrecall.state.saved import Saved
+from freshrecall.state.storage.checkpoints import Checkpoints
+from freshrecall.state.storage.saved import Saved
 store = Checkpoints(sys.argv[1])
 for step in itertools.count(store.load(lambda saved: int(saved.header) + 1) or 0):
     store.save(Saved.of(b"%d" % step, {"a": np.arange(50_000) + step, "same": np.arange(50_000)}))

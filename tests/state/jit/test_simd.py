@@ -1,7 +1,7 @@
 import numba
 import numpy as np
 
-from freshrecall.state.lanes import LANES, exp2, integer_dots, load, log2, store
+from freshrecall.state.jit.simd import LANES, exp2, integer_dots, load, log2, store
 
 
 @numba.njit

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from rocksdict import Options, SstFileWriter
 from xxhash import xxh3_128_digest
 
-from freshrecall.state.saved import LINE_BYTES, PAGE_BYTES, DamagedError, Layout, Page, require_version
+from freshrecall.state.storage.saved import LINE_BYTES, PAGE_BYTES, DamagedError, Layout, Page, require_version
 
 MANIFEST_KEY = b"manifest"  # sorts after every page's key
 LINES_PER_PAGE = PAGE_BYTES // LINE_BYTES

@@ -7,7 +7,7 @@ from numba import njit
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from freshrecall.state.saved import LINE_BYTES
+from freshrecall.state.storage.saved import LINE_BYTES
 
 _WORDS = LINE_BYTES // 8
 _KEYS = np.array([xxh3_64_intdigest(bytes([word])) for word in range(_WORDS + 1)], np.uint64)

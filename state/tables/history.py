@@ -5,9 +5,9 @@ An entry is one int64: epoch seconds in the top 32 bits, a small level (a weight
 
 from __future__ import annotations
 
-from freshrecall.state.arrays import Array
-from freshrecall.state.kernel import inlined, kernel, long_kernel
-from freshrecall.state.ragged import Ragged, resize, row_of
+from freshrecall.state.jit.kernel import inlined, kernel, long_kernel
+from freshrecall.state.tables.arrays import Array
+from freshrecall.state.tables.ragged import Ragged, resize, row_of
 
 MOST_ITEMS = 1 << 26
 TOP_LEVEL = 63

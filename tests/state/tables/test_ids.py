@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from freshrecall.state.arrays import Arrays
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.ids import IdTable
+from freshrecall.state.tables.arrays import Arrays
+from freshrecall.state.tables.ids import IdTable
 
 ids = st.text(st.characters(exclude_characters="\0", codec="utf-8"), min_size=1, max_size=3)
 

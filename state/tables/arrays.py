@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.saved import digest_of, missing_array
+from freshrecall.state.storage.saved import digest_of, missing_array
 
 Array = NDArray[Any]
 

@@ -18,7 +18,7 @@ import msgspec
 from xxhash import xxh3_128, xxh3_128_digest
 
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.saved import PAGE_BYTES, DamagedError, Layout, Page, Saved, require_version
+from freshrecall.state.storage.saved import PAGE_BYTES, DamagedError, Layout, Page, Saved, require_version
 
 MAGIC = b"freshrecall snapshot\n"
 _PREFIX = struct.Struct(f">{len(MAGIC)}sII")

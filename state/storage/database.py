@@ -9,7 +9,7 @@ from typing import IO
 from rocksdict import BlockBasedOptions, DBCompressionType, Options, Rdict
 
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.saved import DamagedError
+from freshrecall.state.storage.saved import DamagedError
 
 REMEDY = (
     "Move that folder away, then start again: the worker rebuilds from the journal if that is complete, "

@@ -4,10 +4,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from freshrecall.state.checkpoints import Checkpoints
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.saved import FORMAT_VERSION, DamagedError, Layout, Saved
-from freshrecall.state.snapshots import MAGIC, read_snapshot, write_snapshot
+from freshrecall.state.storage.checkpoints import Checkpoints
+from freshrecall.state.storage.saved import FORMAT_VERSION, DamagedError, Layout, Saved
+from freshrecall.state.storage.snapshots import MAGIC, read_snapshot, write_snapshot
 
 SAMPLES = Path(__file__).parent / "format-1"
 PINNED = {

@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from freshrecall.state.kernel import intrinsic
+from freshrecall.state.jit.kernel import intrinsic
 
 LANES = 16
 Lanes = Any

@@ -17,9 +17,9 @@ from msgspec import Struct
 from rocksdict import IngestExternalFileOptions, Rdict
 from xxhash import xxh3_128_digest
 
-from freshrecall.state.database import REMEDY, CheckpointError, claim, open_database, table_options
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.generations import (
+from freshrecall.state.storage.database import REMEDY, CheckpointError, claim, open_database, table_options
+from freshrecall.state.storage.generations import (
     MANIFEST_KEY,
     Generation,
     GenerationWriter,
@@ -29,7 +29,7 @@ from freshrecall.state.generations import (
     page_key,
     read_pages,
 )
-from freshrecall.state.saved import FORMAT_VERSION, Arrays, DamagedError, Layout, Saved, pages_of, raw_bytes
+from freshrecall.state.storage.saved import FORMAT_VERSION, Arrays, DamagedError, Layout, Saved, pages_of, raw_bytes
 
 __all__ = ["CheckpointError", "Checkpoints", "Written"]
 
@@ -129,7 +129,7 @@ class Checkpoints:
         `capture` gives the header and views of the arrays. It is called twice, with the lock held, and the
         checkpoint is the state at the second call.
         """
-        from freshrecall.state.lines import changed_lines, line_sums  # imports numba
+        from freshrecall.state.storage.lines import changed_lines, line_sums  # imports numba
 
         started = time.perf_counter()
         with self._new_generation() as writer:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from freshrecall.state.arrays import Array, Arrays, record, zeros
-from freshrecall.state.kernel import bind, inlined, kernel, long_kernel
-from freshrecall.state.lanes import prefetch
-from freshrecall.state.ragged import Ragged, clear_rows, compact, ragged, resize, row_of
+from freshrecall.state.jit.kernel import bind, inlined, kernel, long_kernel
+from freshrecall.state.jit.simd import prefetch
+from freshrecall.state.tables.arrays import Array, Arrays, record, zeros
+from freshrecall.state.tables.ragged import Ragged, clear_rows, compact, ragged, resize, row_of
 
 _COUNTS = record(top="i8", free="i8", evicted="i8")  # the highest row ever given out; rows waiting for reuse
 _SLOT = record(hash="u4", row="i4")

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from freshrecall.state import format_2
-from freshrecall.state.saved import FORMAT_VERSION, Document, LazyArrays, Saved
+from freshrecall.state.storage import format_2
+from freshrecall.state.storage.saved import FORMAT_VERSION, Document, LazyArrays, Saved
 
 
 class _Step(NamedTuple):

@@ -11,8 +11,8 @@ from numba import types
 from numba.core import cgutils
 from numpy.typing import DTypeLike
 
-from freshrecall.state.arrays import Array, Arrays, record, zeros
-from freshrecall.state.kernel import intrinsic, kernel, long_kernel
+from freshrecall.state.jit.kernel import intrinsic, kernel, long_kernel
+from freshrecall.state.tables.arrays import Array, Arrays, record, zeros
 
 SPAN = record(start="i8", size="i4", room="i4")
 _USAGE = record(end="i8", held="i8", cells="i8")  # the arena's used length; the sum of rooms; the sum of sizes

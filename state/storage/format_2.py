@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from freshrecall.state.saved import Document, LazyArrays
+from freshrecall.state.storage.saved import Document, LazyArrays
 
 _MODEL_VERSION = 1  # of every build that wrote format 1
 
