@@ -13,14 +13,12 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct, structs
 
-from freshrecall.models import observe
-from freshrecall.models.blend import Blend
-from freshrecall.models.catalogue import Catalogue
-from freshrecall.models.channel import Channel, Place, Wiring, channel_class
-from freshrecall.models.embeddings import WIDTH
-from freshrecall.models.eviction import Eviction
-from freshrecall.models.lessons import Lessons
-from freshrecall.models.pool import gate, pool
+from freshrecall.models.blend.scorer import Blend
+from freshrecall.models.blend.training import Lessons
+from freshrecall.models.channels.base import Channel, Place, Wiring, channel_class
+from freshrecall.models.channels.vector import VectorChanges, VectorChannel
+from freshrecall.models.nn.embeddings import WIDTH
+from freshrecall.models.pool.candidates import gate, pool
 from freshrecall.models.records import (
     MAX_ID_BYTES,
     CandidateList,
@@ -31,11 +29,13 @@ from freshrecall.models.records import (
     RequestError,
     UserRecord,
 )
-from freshrecall.models.retrieval import ALONE, Retrieval
-from freshrecall.models.sampling import sampler
+from freshrecall.models.retrieval.workspace import ALONE, Retrieval
 from freshrecall.models.settings import CHANNEL_NAMES, DEFAULT_WEIGHTS, ModelSettings, Profile
-from freshrecall.models.vector_channel import VectorChanges, VectorChannel
-from freshrecall.models.world import TICK, World
+from freshrecall.models.store.catalogue import Catalogue
+from freshrecall.models.store.eviction import Eviction
+from freshrecall.models.store.shared import TICK, World
+from freshrecall.models.training import observe
+from freshrecall.models.training.sampling import sampler
 from freshrecall.state.jit.kernel import bind
 from freshrecall.state.jit.simd import LANES
 from freshrecall.state.tables.arrays import Array, Arrays

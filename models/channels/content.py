@@ -14,14 +14,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from freshrecall.models import index as ivf
-from freshrecall.models.channel import Input, Place, Wiring
-from freshrecall.models.embeddings import WIDTH, add_random_signs, prefetch_vector
-from freshrecall.models.features import MOST_TOKENS, Described, facet_name
-from freshrecall.models.network import add_scaled, dot, set_scaled
-from freshrecall.models.observe import Examples
-from freshrecall.models.pool import NEW_ITEM, Gate, Pool, offer
-from freshrecall.models.vector_channel import VectorChannel, search
+from freshrecall.models.ann import index as ivf
+from freshrecall.models.channels.base import Input, Place, Wiring
+from freshrecall.models.channels.vector import VectorChannel, search
+from freshrecall.models.nn.embeddings import WIDTH, add_random_signs, prefetch_vector
+from freshrecall.models.nn.network import add_scaled, dot, set_scaled
+from freshrecall.models.pool.candidates import NEW_ITEM, Gate, Pool, offer
+from freshrecall.models.store.features import MOST_TOKENS, Described, facet_name
+from freshrecall.models.training.observe import Examples
 from freshrecall.state.jit.kernel import bind, f32, inlined, kernel
 from freshrecall.state.jit.simd import LANES, prefetch
 from freshrecall.state.tables.arrays import Array, zeros

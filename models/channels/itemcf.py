@@ -15,11 +15,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from freshrecall.models.channel import Channel, Input, Place, Wiring
-from freshrecall.models.observe import CONTEXT, VISIT_SECONDS, Examples
-from freshrecall.models.pool import Gate, Pool, offer
-from freshrecall.models.tally import Tally, clear, enter, tally
-from freshrecall.models.world import TICK
+from freshrecall.models.channels.base import Channel, Input, Place, Wiring
+from freshrecall.models.pool.accumulator import Tally, clear, enter, tally
+from freshrecall.models.pool.candidates import Gate, Pool, offer
+from freshrecall.models.store.shared import TICK
+from freshrecall.models.training.observe import CONTEXT, VISIT_SECONDS, Examples
 from freshrecall.state.jit.kernel import bind, f32, inlined, kernel, long_kernel
 from freshrecall.state.jit.simd import LANES, load, prefetch, store
 from freshrecall.state.tables.arrays import Array, record, zeros

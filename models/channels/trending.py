@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from freshrecall.models.channel import Channel, Input, Place, Wiring
-from freshrecall.models.listing import Listing, append, fits
-from freshrecall.models.observe import Examples
-from freshrecall.models.pool import Gate, Pool, eligible, offer
-from freshrecall.models.selection import rank, top
+from freshrecall.models.channels.base import Channel, Input, Place, Wiring
+from freshrecall.models.nn.top_k import rank, top
+from freshrecall.models.pool.candidates import Gate, Pool, eligible, offer
+from freshrecall.models.retrieval.listing import Listing, append, fits
+from freshrecall.models.training.observe import Examples
 from freshrecall.state.jit.kernel import bind, f32, inlined, kernel
 from freshrecall.state.jit.simd import LANES, Lanes, exp2, larger, load, prefetch, store, total, where_positive
 from freshrecall.state.tables.arrays import Array, record, zeros

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from freshrecall.models.channel import Channel, Input, Place, Wiring
-from freshrecall.models.observe import CONTEXT, Examples
-from freshrecall.models.pool import Gate, Pool, offer
-from freshrecall.models.selection import top
-from freshrecall.models.tally import Tally, clear, enter, tally
+from freshrecall.models.channels.base import Channel, Input, Place, Wiring
+from freshrecall.models.nn.top_k import top
+from freshrecall.models.pool.accumulator import Tally, clear, enter, tally
+from freshrecall.models.pool.candidates import Gate, Pool, offer
+from freshrecall.models.training.observe import CONTEXT, Examples
 from freshrecall.state.jit.kernel import bind, f32, kernel
 from freshrecall.state.jit.simd import prefetch
 from freshrecall.state.tables.arrays import Array, record, zeros

@@ -4,7 +4,7 @@ import numpy as np
 
 from freshrecall.models.records import Forget, ItemRecord, UserRecord
 from freshrecall.models.settings import CHANNEL_NAMES
-from freshrecall.models.world import TICK
+from freshrecall.models.store.shared import TICK
 from tests.support.engines import START, ask, engine_with, events, shop_engine
 
 DAY = 86_400_000

@@ -1,0 +1,18 @@
+"""The neural factorisation machine (He and Chua 2017).
+
+    score = network(sum over pairs i < j of x[i] v[i] * x[j] v[j])
+
+The products are elementwise, over the user's id, recent items and features and the item's id and features.
+"""
+
+from __future__ import annotations
+
+from freshrecall.models.channels.base import Wiring
+from freshrecall.models.channels.factorisation.rescoring import RescoringChannel
+
+
+class NFM(RescoringChannel):
+    name = "nfm"
+
+    def __init__(self, wiring: Wiring) -> None:
+        super().__init__(wiring, bi_interaction=True)
