@@ -15,16 +15,16 @@ RECENT = 8  # a user's items that the model reads
 def ours(bench, engine, shop):
     """Times the channel's kernel, which also moves the changed vectors in the index. A sample is a user and an item."""
     channel = engine.channels["fm"]
-    kernel, examples = channel.learn, engine._examples
+    kernel = channel.learn
 
     def once():
         totals = defaultdict(float)
 
-        def learn():
-            totals["seconds"] += timed(kernel)
-            kept = examples.rows["kept"][: examples.size[0]]
+        def learn(examples):
+            totals["seconds"] += timed(kernel, examples)
+            kept = examples.rows["kept"]
             totals["steps"] += np.count_nonzero(kept)
-            totals["samples"] += np.count_nonzero(kept) + np.count_nonzero(examples.negatives[: len(kept)][kept])
+            totals["samples"] += np.count_nonzero(kept) + np.count_nonzero(examples.negatives[kept])
 
         channel.learn = learn
         teach(engine, shop, bench.events // 20)

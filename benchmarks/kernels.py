@@ -6,8 +6,9 @@ import threading
 import numpy as np
 
 from benchmarks.workload import loaded, prepare_all, teach, timed
+from freshrecall.models.channel_names import CHANNEL_NAMES
 from freshrecall.models.records import Request
-from freshrecall.models.settings import CHANNEL_NAMES, DEFAULT_CHANNELS, ModelSettings
+from freshrecall.models.settings import DEFAULT_CHANNELS, ModelSettings
 from freshrecall.state.storage.checkpoints import Checkpoints
 
 USERS_PER_CALL = 256  # as in a backlog
@@ -97,7 +98,9 @@ def channels(bench):
     for extra in [None, *(name for name in CHANNEL_NAMES if name not in DEFAULT_CHANNELS)]:
         settings = ModelSettings(channels=(*DEFAULT_CHANNELS, *filter(None, [extra])))
         engine, shop = loaded(bench.fewer_users[0], bench.work, settings)
-        engine.arrays()["blend.meta"]["born"] = 0  # a new channel makes the blend young, which is a passing cost
+        engine.arrays()["blend.progress"]["young_since"] = (
+            0  # a new channel makes the blend young, which is a passing cost
+        )
         teach(engine, shop, bench.warm_up // 10)
         name = f"With `{extra}`" if extra else "The default channels"
         bench.results.add("channels", name, costs(bench, engine, shop)[0])

@@ -11,8 +11,9 @@ from itertools import product
 from pathlib import Path
 
 from benchmarks.results import Results
-from freshrecall.models.evaluation import BLEND, Evaluation, Protocol
-from freshrecall.models.settings import CHANNEL_NAMES, DEFAULT_CHANNELS, ModelSettings, Profile
+from freshrecall.models.channel_names import BLEND, CHANNEL_NAMES
+from freshrecall.models.evaluation import Evaluation, Protocol
+from freshrecall.models.settings import DEFAULT_CHANNELS, ModelSettings, Profile
 from freshrecall.ops.commands import evaluate
 from freshrecall.ops.commands.file_arguments import read_log
 from freshrecall.ops.config.settings import load_settings

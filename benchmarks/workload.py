@@ -14,7 +14,7 @@ from freshrecall.ops.demo.simulator import Shop, shopper
 from freshrecall.state.storage.saved import Saved
 from freshrecall.state.storage.snapshots import read_snapshot, write_snapshot
 from freshrecall.streams.clock import now_ms
-from freshrecall.streams.journal.header import Header
+from freshrecall.streams.journal.header import Header, open_state
 
 BLOCK = 10_000  # records given to the engine at a time
 RATE = 3000  # events a second, in simulated time and in the live runs
@@ -109,7 +109,7 @@ def loaded(size, work, settings=None):
     from freshrecall.models.engine import Engine
 
     path, shop = prepared(size, work)
-    engine = Engine(settings or ModelSettings(), read_snapshot(path))
+    engine = Engine(settings or ModelSettings(), open_state(read_snapshot(path))[1])
     engine.warm_up()
     return engine, shop
 

@@ -1,1 +1,4 @@
-"""The recall models and the deterministic engine that runs them. No network, no clock."""
+"""The recall models and the deterministic engine that runs them. No network, no clock.
+
+May import: state.
+"""

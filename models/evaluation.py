@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from freshrecall.models.channel_names import BLEND
 from freshrecall.models.records import NO_TIME, Change, Events, Request
 from freshrecall.models.settings import Profile
 from freshrecall.state.errors import FreshrecallError
@@ -21,7 +22,6 @@ from freshrecall.state.errors import FreshrecallError
 if TYPE_CHECKING:
     from freshrecall.models.engine import Engine
 
-BLEND = "blend"
 DEPTH = 100  # candidates asked for, unless k is more
 PERIODS = 20  # points in the curve of recall over time
 NOT_POSITIVE = ("impression", "dislike")
@@ -71,7 +71,7 @@ class Report(Struct):
     systems: dict[str, SystemReport]
 
 
-class Tally:
+class Metrics:
     def __init__(self, k: int) -> None:
         self._k = k
         self.visits = 0
@@ -109,7 +109,7 @@ class System:
 
     def __init__(self, channels: list[str] | None, k: int) -> None:
         self.channels = channels
-        self.returning_users, self.new_users, self.new_items = Tally(k), Tally(k), Tally(k)
+        self.returning_users, self.new_users, self.new_items = Metrics(k), Metrics(k), Metrics(k)
         self.offered: set[str] = set()
         self.recalls = [0.0] * PERIODS  # sums
 

@@ -5,7 +5,10 @@ Ids are non-empty text without NUL. Times are epoch milliseconds.
 
 from __future__ import annotations
 
-from msgspec import Struct
+from collections.abc import Sequence
+from itertools import compress
+
+from msgspec import Struct, structs
 
 from freshrecall.state.errors import FreshrecallError
 
@@ -37,6 +40,9 @@ class Events(Struct, tag="events"):
 
     def __getitem__(self, part: slice) -> Events:
         return Events(self.users[part], self.items[part], self.kinds[part], self.ts[part], self.ids[part])
+
+    def where(self, wanted: Sequence[bool]) -> Events:
+        return Events(*(list(compress(column, wanted)) for column in structs.astuple(self)))
 
 
 class ItemRecord(Struct, tag="item", omit_defaults=True):

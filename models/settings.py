@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct, field
 
+from freshrecall.models.channel_names import ChannelName
 from freshrecall.models.records import MAX_K
 
-ChannelName = Literal[
-    "itemcf", "usercf", "mf", "fm", "ffm", "nfm", "ncf", "youtube", "two_tower", "content", "trending"
-]
-CHANNEL_NAMES: tuple[ChannelName, ...] = get_args(ChannelName)
 DEFAULT_CHANNELS: tuple[ChannelName, ...] = ("itemcf", "two_tower", "content", "trending")
 DEFAULT_WEIGHTS = {"click": 1.0, "view": 1.0, "like": 2.0, "bookmark": 2.0, "cart": 2.0, "purchase": 3.0}
 
@@ -54,6 +51,9 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     ] = 1e-3
     logq: Annotated[bool, Meta(description="Correct sampled softmax for how often each item is drawn")] = True
     seed: Annotated[int, Meta(ge=0, lt=2**31, description="Seeds every random draw")] = 0
+    # These two are not keys of `[model]`.
+    channel_configs: dict[str, dict[str, Any]] = field(default_factory=dict)  # `[model.NAME]`, less its defaults
+    channel_versions: dict[str, int] = field(default_factory=dict)  # of channels from other packages, once in use
 
 
 class Profile(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, Unpack
 
-import msgspec
 from msgspec.structs import replace
 
 from freshrecall.models.engine import Engine
@@ -168,7 +167,7 @@ def to_frame(lists: CandidateList | Iterable[CandidateList]) -> Any:
 
 def _settings(source: SettingsSource, channels: Sequence[str] | None) -> Settings:
     if isinstance(source, Settings):
-        source = msgspec.to_builtins(source)
+        source = source.as_table()
     name = str(source) if isinstance(source, str | os.PathLike) else "settings"
     table = read_toml(Path(source)) if isinstance(source, str | os.PathLike) else source or {}
     return settings_from({**table, **({"model.channels": channels} if channels else {})}, name)

@@ -11,7 +11,6 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 FOLDERS = ["state", "models", "streams", "ops"]
-FOLDERS_OF_ROOMS = ["streams", "ops"]  # every package in these must say what it may import
 OUTSIDE_WORLD = {"time", "datetime", "socket", "asyncio", "confluent_kafka", "faust", "pymilvus"}
 
 
@@ -83,7 +82,7 @@ def test_models_have_no_network_and_no_clock():
     assert [pair for pair in found if pair[1].partition(".")[0] in OUTSIDE_WORLD] == []
 
 
-@pytest.mark.parametrize("folder", FOLDERS_OF_ROOMS)
+@pytest.mark.parametrize("folder", FOLDERS)
 def test_every_package_is_only_a_docstring_that_says_what_it_may_import(folder):
     packages = {dotted(path.parent) for module, path in MODULES.items() if within(module, folder)}
     assert packages - ROOMS.keys() == set()

@@ -1,90 +1,83 @@
-"""What a recall channel is. A new one is a subclass in `models/channels`, named in `models.settings.ChannelName`."""
+"""What a recall channel is. docs/channels.md shows how to write one, in this package or in your own."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
-from importlib import import_module
-from typing import ClassVar, NamedTuple
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple, get_type_hints
 
-from freshrecall.models.pool.candidates import Gate, Pool
-from freshrecall.models.store.features import Described
-from freshrecall.models.store.shared import World
-from freshrecall.models.training.observe import Examples
+from freshrecall.models.channels.config import ChannelConfig
+from freshrecall.models.channels.search import Search
+from freshrecall.models.channels.setup import ChannelSetup
+from freshrecall.models.store.features import ParsedFeatures
+from freshrecall.models.training.examples import Examples
 from freshrecall.state.tables.arrays import Array
-
-_REGISTERED: dict[str, type[Channel]] = {}
-_FAMILIES = dict.fromkeys(("mf", "fm", "ffm", "nfm", "ncf"), "factorisation.")
-_FAMILIES |= dict.fromkeys(("two_tower", "youtube"), "towers.")
 
 
 class Input(NamedTuple):
-    """One number that a channel tells the blend about each candidate."""
+    """A number that the blend is told about each candidate."""
 
     name: str
     floor: float = 0.0  # above 0, the blend takes log(value + floor)
     prior: float = 0.0  # its weight before any learning
+    parts: tuple[str, ...] = ()  # if it is several numbers of one kind, their names
 
 
-class Place(NamedTuple):
-    """Where a channel writes in the pool."""
+class Channel(ABC):
+    """Learns from examples, proposes candidates, and describes every candidate to the blend.
 
-    channel: int  # its bit in `sources` and its row of `scores`
-    column: int  # its first column of `inputs`
+    Two rules keep every worker's copy the same:
 
-
-class Wiring(NamedTuple):
-    world: World
-    examples: Examples
-    pool: Pool
-    gate: Gate
-    place: Place
-
-
-class Channel:
-    """Keeps its state in `world.arrays`, and sets three callables, usually kernels bound to that state.
-
-    - `learn()` takes the current examples. It may read them, the catalogue and its own state, and nothing else.
-    - `propose(count)` offers its best items to the pool. It runs before `describe`, if need be with a count of 0.
-      A channel may override `proposing` instead.
-    - `describe()` writes its inputs and its own score for every pooled candidate.
-
-    The last two change no state.
+    - Only `learn` and the hooks below `describe` change the channel, and all that they change is in arrays from the
+      `ChannelSetup`. `learn` reads only the examples, the catalogue's features and those arrays. Its result must not
+      depend on how examples are cut into calls.
+    - `propose` and `describe` write only to their `Search`. Several threads may be in them at once.
     """
 
-    name: ClassVar[str]
     inputs: ClassVar[tuple[Input, ...]]
-    proposals: ClassVar[int]  # its part of the pool; 0 for a rescorer
-    needs_negatives: ClassVar[bool] = False
+    needs_negatives: ClassVar[bool] = False  # whether examples should come with `negatives`
+    version: ClassVar[int] = 1  # a channel from another package raises it whenever its state would come out otherwise
 
-    learn: Callable[[], None]
-    propose: Callable[[int], None]
-    describe: Callable[[], None]
+    config: ChannelConfig  # a subclass annotates this again, with the type of its own settings
 
-    def __init_subclass__(cls) -> None:
-        if "name" in vars(cls):
-            _REGISTERED[cls.name] = cls
+    def __init__(self, setup: ChannelSetup) -> None:
+        self.name, self.config, self.store = setup.name, setup.config, setup.store
 
-    def __init__(self, wiring: Wiring) -> None:
-        self.world = wiring.world
+    @classmethod
+    def config_type(cls) -> type[ChannelConfig]:
+        config_type: type[ChannelConfig] = get_type_hints(cls)["config"]
+        return config_type
 
-    def proposing(self, count: int) -> list[Callable[[], object]]:
-        """The calls that make `count` proposals."""
-        return [partial(self.propose, count)]
+    @property
+    def proposals(self) -> int:
+        """Its part of the pool. 0 for a channel that only rescores."""
+        return getattr(self.config, "proposals", 0)
 
-    def catalogued(self, item: int, described: Described) -> None:
+    @abstractmethod
+    def learn(self, examples: Examples) -> None:
+        """Takes the next positive events, in order."""
+
+    def new_scratch(self) -> Any:
+        """Makes what one thread needs for its queries. `propose` and `describe` get it as `search.scratch`."""
+        return None
+
+    def propose(self, search: Search, count: int) -> None:  # noqa: B027
+        """Offers its `count` best items. It is called before every `describe`, if need be with a count of 0."""
+
+    @abstractmethod
+    def describe(self, search: Search) -> None:
+        """Gives its own score and its inputs for every candidate in the pool, whoever proposed it."""
+
+    def turned_on(self) -> None:  # noqa: B027
+        """Called once, when the channel starts empty. The store may hold items already."""
+
+    def item_changed(self, item: int, features: ParsedFeatures) -> None:  # noqa: B027
         """The item has new features."""
 
-    def tick(self) -> None:
+    def tick(self) -> None:  # noqa: B027
         """Upkeep, once every `TICK` records."""
 
-    def drop_items(self, dropped: Array) -> None:
-        """Removes references to the rows flagged in `dropped`. Arrays made by an id table empty themselves."""
+    def drop_items(self, dropped: Array) -> None:  # noqa: B027
+        """Removes the channel's references to the rows flagged in `dropped`, which will go to other items."""
 
-    def drop_users(self, dropped: Array) -> None:
-        """Likewise for users."""
-
-
-def channel_class(name: str) -> type[Channel]:
-    import_module(f"freshrecall.models.channels.{_FAMILIES.get(name, '')}{name}")
-    return _REGISTERED[name]
+    def drop_users(self, dropped: Array) -> None:  # noqa: B027
+        """Likewise for users, who are evicted or forgotten."""

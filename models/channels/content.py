@@ -2,71 +2,100 @@
 
 An item's vector is a random projection of its tokens, weighted by inverse document frequency, plus a projection of
 each supplied vector. The last dimension marks items with no clicks, which gives them a small lead. A projection blurs
-rare tokens, such as a word that only a film and its sequel share. So their holders are proposed directly, and the blend
-also gets the exact overlap.
+rare tokens, such as a word that only a film and its sequel share. So the items that hold them are proposed directly,
+and the blend is also told the exact overlap.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import lru_cache, partial
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from msgspec import Meta
 
-from freshrecall.models.ann import index as ivf
-from freshrecall.models.channels.base import Input, Place, Wiring
-from freshrecall.models.channels.vector import VectorChannel, search
+from freshrecall.models.ann.index import Index
+from freshrecall.models.ann.scan import Scan
+from freshrecall.models.ann.updates import IndexWriter, remove_vector, set_vector
+from freshrecall.models.channels.base import Input
+from freshrecall.models.channels.config import Fraction, Proposals, Weight
+from freshrecall.models.channels.search import Search
+from freshrecall.models.channels.setup import ChannelSetup
+from freshrecall.models.channels.vector import (
+    PREFETCH_AHEAD,
+    RefreshPerTick,
+    VectorChannel,
+    VectorConfig,
+    offer_nearest,
+)
 from freshrecall.models.nn.embeddings import WIDTH, add_random_signs, prefetch_vector
-from freshrecall.models.nn.network import add_scaled, dot, set_scaled
-from freshrecall.models.pool.candidates import NEW_ITEM, Gate, Pool, offer
-from freshrecall.models.store.features import MOST_TOKENS, Described, facet_name
-from freshrecall.models.training.observe import Examples
-from freshrecall.state.jit.kernel import bind, f32, inlined, kernel
-from freshrecall.state.jit.simd import LANES, prefetch
-from freshrecall.state.tables.arrays import Array, zeros
+from freshrecall.models.nn.linalg import add_scaled, dot, set_scaled
+from freshrecall.models.pool.candidates import NEW_ITEM, Inlet, Pool, offer
+from freshrecall.models.store.features import MAX_TOKENS, TOKEN, ParsedFeatures, facet_name
+from freshrecall.models.store.shared import CONTEXT
+from freshrecall.models.training.examples import Examples
+from freshrecall.state.jit.kernel import f32, inlined, kernel, pinned
+from freshrecall.state.jit.simd import CACHE_LINE, LANES, prefetch
+from freshrecall.state.tables.arrays import Array, record, zeros
 from freshrecall.state.tables.ragged import Ragged, row_of, set_row
 
-_NEW = WIDTH - 1
-_LEAD = 0.1  # of an item with no clicks, in cosine
-_SEEDS = 12
-_RARE, _POSTINGS, _RARE_SEEDS = 16, 8, 3  # the most holders of a rare token; how many it lists; seeds looked up
+_UNCLICKED = WIDTH - 1  # the dimension that marks an item with no clicks
+_POSTINGS = 8  # items listed for a rare token
+_PROJECTION_STREAM = 31
+_PRIOR_ITEMS, _PRIOR_HOLDERS = 8, 4  # smooth the inverse document frequency in a small catalogue
+_QUERY_OFFSET, _OVERLAP_OFFSET = 2, 4  # a seed weighs 1 / (its position + this)
+_TOKENS_PER_LINE = CACHE_LINE // TOKEN.itemsize
+_TASTE = record(newest="f4", recent="f4")  # a token's weight in the newest seeds, and in all of them
 
 
-class Content(NamedTuple):
-    tokens: Ragged
-    supplied: Ragged
-    holders: Array  # by feature
-    postings: Array  # by feature: its newest holders, while it is rare
-    clicked: Array
-    work: Array  # scratch from here on
-    profile: Array  # by feature: its weight in the newest seeds, and in all
-    items: Array
+class ContentConfig(VectorConfig, frozen=True, kw_only=True):
+    proposals: Proposals = 8
+    refresh_per_tick: RefreshPerTick = 16
+    seeds: Annotated[int, Meta(ge=1, le=CONTEXT, description="Recent items that describe the user's taste")] = 12
+    newest_decay: Annotated[Fraction, Meta(description="In the newest overlap, a seed's weight over the next's")] = 0.3
+    new_item_lead: Annotated[Fraction, Meta(description="Added to the cosine of an item with no clicks")] = 0.1
+    supplied_weight: Annotated[Weight, Meta(description="A supplied vector's weight, against all other features")] = 3.0
+    unique_weight: Annotated[Fraction, Meta(description="The weight of a token that no other item has")] = 0.5
+    rare_holders: Annotated[int, Meta(ge=1, le=1000, description="A token is rare if at most this many have it")] = 16
+    rare_seeds: Annotated[int, Meta(ge=0, le=CONTEXT, description="Recent items whose rare tokens are looked up")] = 3
+
+
+class Tokens(NamedTuple):
+    of_items: Ragged  # the store's
+    holders: Array  # the store's
+    postings: Array  # by feature: its newest items, while it is rare
+    config: Array
+
+
+class _Scratch(NamedTuple):
+    taste: Array  # by feature; all zero between queries
+    items: Array  # that share a rare token with a seed
     scores: Array
 
 
 @lru_cache(maxsize=16)
 def _projection(name: str, size: int) -> Array:
     """Orthonormal rows or columns, so a vector that fits keeps its inner products exactly."""
-    random = np.random.RandomState(facet_name(name)).standard_normal((max(size, _NEW), min(size, _NEW)))
+    random = np.random.RandomState(facet_name(name)).standard_normal((max(size, _UNCLICKED), min(size, _UNCLICKED)))
     for column in range(random.shape[1]):  # Gram-Schmidt without BLAS, whose sums depend on its thread count
         vector, earlier = random[:, column], random[:, :column]
         vector -= (earlier * (earlier * vector[:, None]).sum(0)).sum(1)
         vector /= np.sqrt((vector * vector).sum())
-    return random if size >= _NEW else random.T
+    return random if size >= _UNCLICKED else random.T
 
 
 @inlined
-def _to_unit(vector: Array) -> float:
-    vector[_NEW] = 0
+def _normalise(vector: Array) -> bool:
+    """Clears the mark and gives the rest unit length. False if the rest is zero."""
+    vector[_UNCLICKED] = 0
     square = dot(vector, vector)
     set_scaled(vector, vector, 1 / np.sqrt(square + 1e-12))
-    return square
+    return square > 0
 
 
 @inlined
-def _rarity(content: Content, index: ivf.Index, feature: int) -> float:
-    return np.log(f32(1 + (index.meta[0].members + 8) / (content.holders[feature] + 4)))  # type: ignore[no-any-return]
+def _idf(tokens: Tokens, items: int, feature: int) -> float:
+    return np.log(f32(1 + (items + _PRIOR_ITEMS) / (tokens.holders[feature] + _PRIOR_HOLDERS)))  # type: ignore[no-any-return]
 
 
 @inlined
@@ -79,155 +108,202 @@ def _post(postings: Array, item: int) -> None:
     postings[0] = item
 
 
+@inlined
+def _project_tokens(tokens: Tokens, items: int, item: int, vector: Array) -> None:
+    """Also lists the item under each of its rare tokens."""
+    config = tokens.config[0]
+    vector[:] = 0
+    for token in row_of(tokens.of_items, item):
+        holders = tokens.holders[token.feature]
+        weight = token.weight * _idf(tokens, items, token.feature) * (1.0 if holders > 1 else config.unique_weight)
+        add_random_signs(vector, token.feature, _PROJECTION_STREAM, weight)
+        if holders <= config.rare_holders:
+            _post(tokens.postings[token.feature], item)
+    _normalise(vector)
+
+
+@pinned
 @kernel
-def _refresh(content: Content, index: ivf.Index, items: Array, count: int) -> None:
-    vector = content.work
-    for n in range(count):
-        item = items[n]
-        vector[:] = 0
-        for token in row_of(content.tokens, item):
-            holders = content.holders[token.feature]
-            # A token that no other item has matches nothing yet, and mostly adds noise.
-            weight = token.weight * _rarity(content, index, token.feature) * (1.0 if holders > 1 else 0.5)
-            add_random_signs(vector, token.feature, 31, weight)
-            if holders <= _RARE:
-                _post(content.postings[token.feature], item)
-        _to_unit(vector)
-        supplied = row_of(content.supplied, item)
-        add_scaled(vector[: len(supplied)], supplied, 3.0)
-        if _to_unit(vector):
-            vector[_NEW] = not content.clicked[item]
-            ivf.update(index, item, vector)
+def _refresh(
+    tokens: Tokens, supplied: Ragged, clicked: Array, writer: IndexWriter, vector: Array, items: Array
+) -> None:
+    for item in items:
+        _project_tokens(tokens, writer.ivf.meta[0].members, item, vector)
+        projected = row_of(supplied, item)
+        add_scaled(vector[: len(projected)], projected, tokens.config[0].supplied_weight)
+        if _normalise(vector):
+            vector[_UNCLICKED] = not clicked[item]
+            set_vector(writer, item, vector)
         else:
-            ivf.remove(index, items[n : n + 1])
+            remove_vector(writer, item)
+
+
+@pinned
+@kernel
+def _mark_clicked(clicked: Array, writer: IndexWriter, vector: Array, rows: Array) -> None:
+    for row in rows:
+        if not clicked[row.item]:
+            clicked[row.item] = True
+            if writer.ivf.places[row.item].slot:
+                set_scaled(vector, writer.ivf.vectors[row.item], 1.0)
+                vector[_UNCLICKED] = 0
+                set_vector(writer, row.item, vector)
 
 
 @kernel
-def _learn(content: Content, index: ivf.Index, examples: Examples) -> None:
-    for row in examples.rows[: examples.size[0]]:
-        if not content.clicked[row.item]:
-            content.clicked[row.item] = True
-            if index.places[row.item].slot:
-                set_scaled(content.work, index.vectors[row.item], 1.0)
-                content.work[_NEW] = 0
-                ivf.update(index, row.item, content.work)
-
-
-@kernel
-def _embed_query(vectors: Array, pool: Pool, out: Array) -> None:
+def _embed_query(config: Array, vectors: Array, pool: Pool, out: Array) -> None:
     out[:] = 0
-    for back in range(min(pool.query[0].depth, _SEEDS)):
-        add_scaled(out, vectors[pool.seeds[back]], 1 / (back + 2))
-    if _to_unit(out):
-        out[_NEW] = _LEAD
+    for back in range(min(pool.query[0].depth, config[0].seeds)):
+        add_scaled(out, vectors[pool.seeds[back]], 1 / (back + _QUERY_OFFSET))
+    if _normalise(out):
+        out[_UNCLICKED] = config[0].new_item_lead
+
+
+_embed_query_from_python = pinned(_embed_query)
+
+
+@inlined
+def _offer_rare_matches(tokens: Tokens, scratch: _Scratch, inlet: Inlet, count: int) -> int:
+    config, pool, size = tokens.config[0], inlet.pool, 0
+    for back in range(min(pool.query[0].depth, config.rare_seeds)):
+        for token in row_of(tokens.of_items, pool.seeds[back]):
+            holders = tokens.holders[token.feature]
+            if 1 < holders <= config.rare_holders:
+                for item in tokens.postings[token.feature]:
+                    scratch.items[size], scratch.scores[size] = item, 1 / (holders * (back + 1))
+                    size += item > 0
+    return offer(inlet, scratch.items, scratch.scores, size, count)
 
 
 @kernel
-def _explain(vectors: Array, pool: Pool, slots: Array) -> None:
+def _explain(vectors: Array, pool: Pool, seeds: Array, slots: Array) -> None:
+    """Marks the new items among these candidates, and gives the likest seed as the reason where there is none."""
     for slot in slots:
-        item, best = vectors[pool.items[slot]], 0.0
-        if item[_NEW]:
+        vector, best = vectors[pool.items[slot]], 0.0
+        if vector[_UNCLICKED]:
             pool.sources[slot] |= 1 << NEW_ITEM
-        for seed in pool.seeds[: 0 if pool.because[slot] else min(pool.query[0].depth, _SEEDS)]:
-            likeness = dot(vectors[seed], item)
-            if likeness > best:
-                pool.because[slot], best = seed, likeness
+        if not pool.because[slot]:
+            for seed in seeds:
+                cosine = dot(vectors[seed], vector)
+                if cosine > best:
+                    pool.because[slot], best = seed, cosine
 
 
+@pinned
 @kernel
 def _propose(
-    content: Content, index: ivf.Index, vector: Array, pool: Pool, gate: Gate, place: Place, budget: int, count: int
+    tokens: Tokens, index: Index, scratch: _Scratch, scan: Scan, vector: Array, inlet: Inlet, budget: int, count: int
 ) -> None:
-    _embed_query(index.vectors, pool, vector)
-    size = 0
-    for back in range(min(pool.query[0].depth, _RARE_SEEDS)):
-        for token in row_of(content.tokens, pool.seeds[back]):
-            holders = content.holders[token.feature]
-            for item in content.postings[token.feature, : _POSTINGS if 1 < holders <= _RARE else 0]:
-                content.items[size], content.scores[size] = item, 1 / (holders * (back + 1))
-                size += item > 0
-    _explain(
-        index.vectors, pool, gate.picks[: offer(pool, gate, place.channel, content.items, content.scores, size, count)]
-    )
-    _explain(index.vectors, pool, gate.picks[: search(index, vector, pool, gate, place, budget, count)])
+    pool = inlet.pool
+    seeds = pool.seeds[: min(pool.query[0].depth, tokens.config[0].seeds)]
+    _embed_query(tokens.config, index.vectors, pool, vector)
+    _explain(index.vectors, pool, seeds, inlet.slots[: _offer_rare_matches(tokens, scratch, inlet, count)])
+    _explain(index.vectors, pool, seeds, inlet.slots[: offer_nearest(index, scan, vector, inlet, budget, count)])
 
 
-@kernel
-def _describe(content: Content, index: ivf.Index, vector: Array, pool: Pool, place: Place) -> None:
-    size, profile, tokens = pool.query[0].size, content.profile, content.tokens
-    seeds, scores = pool.seeds[: min(pool.query[0].depth, _SEEDS)], pool.scores[place.channel]
-    if not index.meta[0].members:
-        scores[:size] = pool.inputs[:size, place.column : place.column + 3] = 0
-        return
-    for item in pool.items[:size]:
-        prefetch(tokens.spans, item)
+@inlined
+def _set_taste(tokens: Tokens, items: int, seeds: Array, taste: Array) -> None:
     for back, seed in enumerate(seeds):
-        for token in row_of(tokens, seed):
-            weight = _rarity(content, index, token.feature) ** 2 * token.weight
-            profile[token.feature, 0] += weight * 0.3**back
-            profile[token.feature, 1] += weight / (back + 4)
-    for slot in range(size):
-        ahead = pool.items[min(slot + 6, size - 1)]
-        prefetch(tokens.cells, tokens.spans[ahead].start)
-        prefetch(tokens.cells, tokens.spans[ahead].start + 8)
-        prefetch_vector(index.vectors, ahead)
-        newest = recent = f32(0)
-        for token in row_of(tokens, pool.items[slot]):
-            newest += profile[np.uint32(token.feature), 0] * token.weight
-            recent += profile[np.uint32(token.feature), 1] * token.weight
-        inputs = pool.inputs[slot, place.column :]
-        scores[slot] = inputs[0] = dot(index.vectors[pool.items[slot]], vector)
-        inputs[1], inputs[2] = newest, recent
+        newest = tokens.config[0].newest_decay ** back
+        for token in row_of(tokens.of_items, seed):
+            weight = _idf(tokens, items, token.feature) ** 2 * token.weight
+            taste[token.feature].newest += weight * newest
+            taste[token.feature].recent += weight / (back + _OVERLAP_OFFSET)
+
+
+@inlined
+def _clear_taste(tokens: Tokens, seeds: Array, taste: Array) -> None:
     for seed in seeds:
-        for token in row_of(tokens, seed):
-            profile[token.feature] = 0
+        for token in row_of(tokens.of_items, seed):
+            taste[token.feature].newest = taste[token.feature].recent = 0
 
 
-class ContentChannel(VectorChannel):
-    name = "content"
+@inlined
+def _overlaps(tokens: Array, taste: Array) -> tuple[float, float]:
+    newest = recent = f32(0)
+    for token in tokens:
+        liking = taste[np.uint32(token.feature)]
+        newest, recent = newest + liking.newest * token.weight, recent + liking.recent * token.weight
+    return newest, recent
+
+
+@pinned
+@kernel
+def _describe(
+    tokens: Tokens, meta: Array, vectors: Array, taste: Array, vector: Array, pool: Pool, inputs: Array, scores: Array
+) -> None:
+    size, of_items = pool.query[0].size, tokens.of_items
+    if not meta[0].members:  # no item has features, so nothing need be read
+        for slot in range(size):
+            scores[slot] = inputs[slot].cosine = inputs[slot].newest_overlap = inputs[slot].recent_overlap = 0
+        return
+    seeds = pool.seeds[: min(pool.query[0].depth, tokens.config[0].seeds)]
+    for item in pool.items[:size]:
+        prefetch(of_items.spans, item)
+    _set_taste(tokens, meta[0].members, seeds, taste)
+    for slot in range(size):
+        item, ahead, row = pool.items[slot], pool.items[min(slot + PREFETCH_AHEAD, size - 1)], inputs[slot]
+        prefetch(of_items.cells, of_items.spans[ahead].start)
+        prefetch(of_items.cells, of_items.spans[ahead].start + _TOKENS_PER_LINE)
+        prefetch_vector(vectors, ahead)
+        scores[slot] = row.cosine = dot(vectors[item], vector)
+        row.newest_overlap, row.recent_overlap = _overlaps(row_of(of_items, item), taste)
+    _clear_taste(tokens, seeds, taste)
+
+
+class Content(VectorChannel):
+    config: ContentConfig
     inputs = (Input("cosine", prior=0.1), Input("newest_overlap", floor=0.2), Input("recent_overlap", floor=0.2))
-    proposals = 8
-    sweep = 16
 
-    def __init__(self, wiring: Wiring) -> None:
-        super().__init__(wiring)
-        world, examples, pool, gate, place = wiring
-        room = _RARE_SEEDS * MOST_TOKENS * _POSTINGS + LANES
-        self._content = content = Content(
-            tokens=world.item_tokens,
-            supplied=world.items.ragged("content.supplied", np.float32, world.items.capacity * WIDTH),
-            holders=world.holders,
-            postings=world.features.column("content.postings", np.int32, _POSTINGS),
-            clicked=world.items.column("content.clicked", np.bool_),
-            work=zeros(WIDTH),
-            profile=zeros((world.features.capacity, 2)),
-            items=zeros(room, np.int32),
-            scores=zeros(room),
-        )
-        if self.is_new:
-            content.clicked[: world.items.used()] = world.tables.items["clicks"][: world.items.used()] > 0
-        self.learn = bind(_learn, content, self.index, examples)
-        self.refresh = bind(_refresh, content, self.index, self.stale)
-        self.embed_query = bind(_embed_query, self.index.vectors, pool, self.vector)
-        self._propose = bind(_propose, content, self.index, self.vector, pool, gate, place)
-        self.describe = bind(_describe, content, self.index, self.vector, pool, place)
+    def __init__(self, setup: ChannelSetup) -> None:
+        super().__init__(setup)
+        postings = setup.feature_array("postings", np.int32, _POSTINGS)
+        self._tokens = Tokens(self.store.item_tokens, self.store.holders, postings, self.config.as_record())
+        self._supplied = setup.item_ragged("supplied", np.float32, self.store.items.capacity * WIDTH)  # projected
+        self._clicked = setup.item_array("clicked", np.bool_)
+        self._item_vector = zeros(WIDTH)  # the learning thread's scratch
 
-    def budget(self, count: int) -> int:
-        """Features combine freely, so these vectors cluster poorly."""
+    def learn(self, examples: Examples) -> None:
+        _mark_clicked(self._clicked, self.writer, self._item_vector, examples.rows)
+
+    def refresh(self, items: Array) -> None:
+        _refresh(self._tokens, self._supplied, self._clicked, self.writer, self._item_vector, items)
+
+    def new_model_scratch(self) -> _Scratch:
+        room = self.config.rare_seeds * MAX_TOKENS * _POSTINGS + LANES
+        return _Scratch(zeros(self.store.features.capacity, _TASTE), zeros(room, np.int32), zeros(room))
+
+    def scan_budget(self, count: int) -> int:
+        """Features combine freely, so these vectors cluster poorly: beyond a few, each needs a deeper scan."""
         return count * max(7 * count - 40, 16)
 
-    def proposing(self, count: int) -> list[Callable[[], object]]:
-        return [partial(self._propose, self.budget(count), count)]
+    def embed_query(self, search: Search) -> None:
+        _embed_query_from_python(self._tokens.config, self.index.vectors, search.pool, search.scratch.vector)
 
-    def catalogued(self, item: int, described: Described) -> None:
-        if described.vectors or self._content.supplied.spans[item]["size"]:
-            supplied = np.zeros(WIDTH * bool(described.vectors), np.float32)
-            for name, vector in described.vectors.items():
-                supplied[:_NEW] += np.einsum("i,ij->j", vector, _projection(name, len(vector)))
-            set_row(self._content.supplied, item, supplied)
-        super().catalogued(item, described)
+    def propose(self, search: Search, count: int) -> None:
+        vector, scan, scratch = search.scratch
+        _propose(self._tokens, self.index, scratch, scan, vector, search.inlet, self.scan_budget(count), count)
+
+    def describe(self, search: Search) -> None:
+        (vector, _, scratch), index = search.scratch, self.index
+        _describe(
+            self._tokens, index.meta, index.vectors, scratch.taste, vector, search.pool, search.inputs, search.scores
+        )
+
+    def turned_on(self) -> None:
+        used = self.store.items.used()
+        self._clicked[:used] = self.store.tables.items["clicks"][:used] > 0
+        super().turned_on()
+
+    def item_changed(self, item: int, features: ParsedFeatures) -> None:
+        if features.vectors or self._supplied.spans[item]["size"]:
+            projected = np.zeros(WIDTH if features.vectors else 0, np.float32)
+            for name, vector in features.vectors.items():
+                projected[:_UNCLICKED] += np.einsum("i,ij->j", vector, _projection(name, len(vector)))
+            set_row(self._supplied, item, projected)
+        super().item_changed(item, features)
 
     def drop_items(self, dropped: Array) -> None:
         super().drop_items(dropped)
-        postings = self._content.postings[: self.world.features.used()]
+        postings = self._tokens.postings[: self.store.features.used()]
         postings[dropped[postings]] = 0

@@ -1,232 +1,246 @@
-"""Decayed popularity at several half-lives, mixed by how well each predicts the next click.
+"""Popularity, counted with decay at several half-lives, and mixed by how well each predicts the next click.
 
-    p(item) = sum over h of mix[h] * heat[item, h] / heat[all, h]
+    p(item) = sum over half-lives h of mix[h] * count[item, h] / count[all items, h]
 
-The mix is learned by online expectation-maximisation. Some half-lives count time and some count events, so neither
-the site's pace nor missing timestamps call for tuning. This channel always runs, since it fills short lists.
+The mix is learned by online expectation-maximisation. Some half-lives are in time and some in events, so neither
+the site's pace nor missing timestamps call for tuning.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from msgspec import Meta
 
-from freshrecall.models.channels.base import Channel, Input, Place, Wiring
-from freshrecall.models.nn.top_k import rank, top
-from freshrecall.models.pool.candidates import Gate, Pool, eligible, offer
-from freshrecall.models.retrieval.listing import Listing, append, fits
-from freshrecall.models.training.observe import Examples
-from freshrecall.state.jit.kernel import bind, f32, inlined, kernel
-from freshrecall.state.jit.simd import LANES, Lanes, exp2, larger, load, prefetch, store, total, where_positive
+from freshrecall.models.channels.base import Channel, Input
+from freshrecall.models.channels.config import Proposals, ProposerConfig
+from freshrecall.models.channels.search import Search
+from freshrecall.models.channels.setup import ChannelSetup
+from freshrecall.models.nn.top_k import top_k
+from freshrecall.models.pool.candidates import Inlet, Pool, most_offered, offer_from_python
+from freshrecall.models.pool.eligibility import all_eligible
+from freshrecall.models.store.shared import DAY_MS, HOUR_MS
+from freshrecall.models.training.examples import Examples
+from freshrecall.state.jit.kernel import inlined, kernel, pinned
+from freshrecall.state.jit.simd import LANES, Lanes, exp2, load, maximum, prefetch, reduce_sum, store, where_positive
 from freshrecall.state.tables.arrays import Array, record, zeros
 
-_HOUR = 3_600_000
-HALF_LIVES_MS = (_HOUR // 4, 3 * _HOUR, 24 * _HOUR, 7 * 24 * _HOUR, 90 * 24 * _HOUR)
-HALF_LIVES_EVENTS = (8, 64, 512, 8192, 1 << 20)
-_HEATS = len(HALF_LIVES_MS) + len(HALF_LIVES_EVENTS)
-_MS, _STEP, _BORN = 5, 6, 7  # an item's row is one cache line: ten heats, then these three as int64
-_PER_MS, _PER_STEP, _USED = 0, LANES, 2 * LANES  # in `rates`
-_HOT = 512  # items kept ready for proposing; up to half as many again gather before the coldest go
-_HABIT = record(share="f4", age="f4", weight="f4")
+_MINUTE_MS = HOUR_MS // 60
+_HALF_LIVES_MS = (15 * _MINUTE_MS, 3 * HOUR_MS, DAY_MS, 7 * DAY_MS, 90 * DAY_MS)
+_HALF_LIVES_EVENTS = (8, 64, 512, 8192, 1 << 20)
+_HALF_LIVES = len(_HALF_LIVES_MS) + len(_HALF_LIVES_EVENTS)
+_TRAFFIC = _HALF_LIVES_MS.index(3 * HOUR_MS)  # the count that tells the blend how busy the site is
+_ALL = 0  # the row that sums all items
+_HOT = 512  # items kept ready for proposing
+_MAX_HOT = _HOT + _HOT // 2  # that gather before the least popular are dropped
+_NEGLIGIBLE = 1e-12
+_PRIOR_EVENTS = 20  # the even mix that a new model starts with weighs as this many
+_MEAN_RATE = 1e-3  # of the running mean of the clicked items' probability
+_PREFETCH_AHEAD = 8
+
+# One cache line. Kernels also load it as 16 float32 lanes, of which those past the counts are masked.
+_ROW = record(counts=("f4", _HALF_LIVES), ms="i8", step="i8", first_ms="i8")  # the last click's time and step
+assert _ROW.itemsize == 4 * LANES
 
 
-class Trend(NamedTuple):
-    heat: Array  # row 0 is the sum over all items
-    stamps: Array  # the same memory
-    rates: Array
+class TrendingConfig(ProposerConfig, frozen=True, kw_only=True):
+    proposals: Proposals = 26
+    mix_rate: Annotated[float, Meta(gt=0, le=0.1, description="How far one click moves the mix of half-lives")] = 5e-4
+    min_mix: Annotated[float, Meta(gt=0, le=0.1, description="The least weight of a half-life, so it can return")] = (
+        2e-3
+    )
+    max_head_weight: Annotated[
+        float, Meta(ge=1, le=10, description="A click on a popular item moves the mix up to this many times as far")
+    ] = 4.0
+
+
+class Popularity(NamedTuple):
+    rows: Array  # by item
+    lanes: Array  # the same memory, as float32
     mix: Array
-    hot: Array
-    is_hot: Array
     meta: Array
-    habits: Array  # by user: how popular and how old their items were when clicked, as means of logarithms
-    items: Array  # scratch from here on
-    scores: Array
+    per_ms: Array  # by lane: halvings in a millisecond
+    per_step: Array  # and in an event
+    mask: Array  # 1 in the lanes that hold a count
+    config: Array
+
+
+class HotItems(NamedTuple):
+    items: Array
+    flags: Array  # by item
+    scores: Array  # the learning thread's scratch, from here on
     picks: Array
-    hot_scores: Array
-    scored_at: Array
+
+
+class _Scratch:
+    def __init__(self, room: int) -> None:
+        self.hot_scores, self.hot_scored_at = zeros(_MAX_HOT + LANES), (-1, 0)
+        self.items, self.scores, self.counts = zeros(room, np.int32), zeros(room), zeros(LANES)
 
 
 @inlined
-def _heat(trend: Trend, item: int, ms: int, step: int) -> Lanes:
-    stamps, rates = trend.stamps[item], trend.rates
-    halvings = load(rates, _PER_MS) * (stamps[_MS] - ms) + load(rates, _PER_STEP) * (stamps[_STEP] - step)
-    return where_positive(load(rates, _USED), load(trend.heat, item * LANES)) * exp2(halvings)
+def _counts_at(model: Popularity, item: int, ms: int, step: int) -> Lanes:
+    row = model.rows[item]
+    halvings = load(model.per_ms, 0) * (row.ms - ms) + load(model.per_step, 0) * (row.step - step)
+    return where_positive(load(model.mask, 0), load(model.lanes, item * LANES)) * exp2(halvings)
 
 
 @inlined
-def _worth(trend: Trend) -> Lanes:
-    """What a unit of each heat adds to an item's probability."""
-    return load(trend.mix, 0) / (where_positive(load(trend.rates, _USED), load(trend.heat, 0)) + 1)
+def _set_counts(model: Popularity, item: int, counts: Lanes, ms: int, step: int) -> None:
+    row = model.rows[item]
+    first_ms = row.first_ms if row.step else ms
+    store(model.lanes, item * LANES, where_positive(counts - _NEGLIGIBLE, counts))
+    row.ms, row.step, row.first_ms = ms, step, first_ms
 
 
 @inlined
-def _set_heat(trend: Trend, item: int, heat: Lanes, ms: int, step: int) -> None:
-    born = trend.stamps[item, _BORN] if trend.stamps[item, _STEP] else ms
-    store(trend.heat, item * LANES, where_positive(heat - 1e-12, heat))
-    trend.stamps[item, _MS], trend.stamps[item, _STEP], trend.stamps[item, _BORN] = ms, step, born
+def _count_weights(model: Popularity) -> Lanes:
+    """What one count at each half-life adds to an item's probability."""
+    return load(model.mix, 0) / (where_positive(load(model.mask, 0), load(model.lanes, _ALL)) + 1)
 
 
 @kernel
-def _score(trend: Trend, items: Array, size: int, scores: Array) -> None:
-    worth, ms, step = _worth(trend), trend.stamps[0, _MS], trend.stamps[0, _STEP]
+def _score(model: Popularity, items: Array, size: int, scores: Array) -> None:
+    weights, newest = _count_weights(model), model.rows[_ALL]
     for at in range(size):
-        scores[at] = total(worth * _heat(trend, items[at], ms, step))
+        scores[at] = reduce_sum(weights * _counts_at(model, items[at], newest.ms, newest.step))
 
 
+_score_from_python = pinned(_score)
+
+
+@inlined
+def _update_mix(model: Popularity, counts: Lanes, step: int) -> None:
+    """One step of expectation-maximisation, for a click on an item with these counts."""
+    config, meta, mix = model.config[0], model.meta[0], load(model.mix, 0)
+    parts = counts * _count_weights(model)
+    probability = reduce_sum(parts)
+    meta.mean_probability += (probability - meta.mean_probability) * max(1 / step, _MEAN_RATE)
+    if probability > _NEGLIGIBLE:
+        # Clicks on popular items weigh a little more, since only the head of the ranking is ever shown.
+        weight = min(np.sqrt(np.sqrt(probability / meta.mean_probability)), config.max_head_weight)
+        mix += (parts / probability - mix) * (weight * max(1 / (step + _PRIOR_EVENTS), config.mix_rate))
+        store(model.mix, 0, maximum(mix, load(model.mask, 0) * config.min_mix))
+
+
+@inlined
+def _note_hot(model: Popularity, hot: HotItems, item: int) -> None:
+    """Every clicked item joins the hot ones. When there are too many, the least popular leave."""
+    meta = model.meta[0]
+    if not hot.flags[item]:
+        hot.flags[item], hot.items[meta.hot] = True, item
+        meta.hot += 1
+    if meta.hot == _MAX_HOT:
+        _score(model, hot.items, _MAX_HOT, hot.scores)
+        for other in hot.items[:_MAX_HOT]:
+            hot.flags[other] = False
+        meta.hot = top_k(hot.scores, _MAX_HOT, _HOT, _HOT, hot.picks)
+        for at in range(meta.hot):
+            hot.items[at] = hot.items[hot.picks[at]]
+            hot.flags[hot.items[at]] = True
+        hot.items[meta.hot :] = 0
+
+
+@pinned
 @kernel
-def _learn(trend: Trend, examples: Examples) -> None:
-    meta, used = trend.meta[0], load(trend.rates, _USED)
-    for n in range(examples.size[0]):
-        ahead = examples.rows[min(n + 4, examples.size[0] - 1)]
-        prefetch(trend.heat, ahead.item * LANES)
-        prefetch(trend.habits, ahead.user)
-        row = examples.rows[n]
-        heat, all_heat = _heat(trend, row.item, row.ms, row.step), _heat(trend, 0, row.ms, row.step)
-        parts, mix = heat * _worth(trend), load(trend.mix, 0)
-        chance = total(parts)
-        meta.chance += (chance - meta.chance) * max(1 / row.step, 1e-3)
-        if chance > 1e-12:
-            # Clicks on popular items weigh a little more, as only the head of the ranking is ever shown.
-            weight = min(np.sqrt(np.sqrt(chance / meta.chance)), 4.0)
-            mix += (parts / chance - mix) * (weight * max(1 / (row.step + 20), 5e-4))
-            store(trend.mix, 0, larger(mix, used * 2e-3))
-        gain = used * row.weight * exp2(load(trend.rates, _PER_MS) * -row.late_ms)
-        _set_heat(trend, row.item, heat + gain, row.ms, row.step)
-        _set_heat(trend, 0, all_heat + gain, row.ms, row.step)
-        habit = trend.habits[row.user]
-        habit.weight = 0.9 * habit.weight + 1
-        habit.share += (np.log2(f32(chance + 1e-5)) - habit.share) / habit.weight
-        habit.age += (np.log2(f32(row.ms - trend.stamps[row.item, _BORN] + _HOUR)) - habit.age) / habit.weight
-        if not trend.is_hot[row.item]:
-            trend.is_hot[row.item], trend.hot[meta.hot] = True, row.item
-            meta.hot += 1
-        if meta.hot == _HOT + _HOT // 2:
-            _score(trend, trend.hot, meta.hot, trend.scores)
-            for item in trend.hot[: meta.hot]:
-                trend.is_hot[item] = False
-            size, meta.hot = meta.hot, top(trend.scores, meta.hot, _HOT, _HOT, trend.picks)
-            for at in range(meta.hot):
-                trend.hot[at] = trend.hot[trend.picks[at]]
-                trend.is_hot[trend.hot[at]] = True
-            trend.hot[meta.hot : size] = 0
+def _learn(model: Popularity, hot: HotItems, rows: Array) -> None:
+    for n, row in enumerate(rows):
+        prefetch(model.rows, rows[min(n + _PREFETCH_AHEAD, len(rows) - 1)].item)
+        counts, of_all = _counts_at(model, row.item, row.ms, row.step), _counts_at(model, _ALL, row.ms, row.step)
+        _update_mix(model, counts, row.step)
+        # A late event adds only what would be left of it by now.
+        gain = load(model.mask, 0) * row.weight * exp2(load(model.per_ms, 0) * -row.late_ms)
+        _set_counts(model, row.item, counts + gain, row.ms, row.step)
+        _set_counts(model, _ALL, of_all + gain, row.ms, row.step)
+        _note_hot(model, hot, row.item)
 
 
+@pinned
 @kernel
-def _scan(trend: Trend, query: Array, gate: Gate, clock: Array) -> int:
-    """Scores every eligible item into the scratch arrays."""
-    size = 0
-    for item in range(1, clock[0].top_item + 1):
-        if not query[0].filtered or gate.allowed[item]:
-            trend.items[size] = item
-            size += eligible(gate, query, item)
-    _score(trend, trend.items, size, trend.scores)
-    return size
-
-
-@kernel
-def _propose(trend: Trend, pool: Pool, gate: Gate, place: Place, clock: Array, count: int) -> None:
-    if count and trend.scored_at[0] != trend.stamps[0, _STEP]:
-        _score(trend, trend.hot, trend.meta[0].hot, trend.hot_scores)
-        trend.scored_at[0] = trend.stamps[0, _STEP]
-    if offer(pool, gate, place.channel, trend.hot, trend.hot_scores, trend.meta[0].hot, count) < count:
-        offer(pool, gate, place.channel, trend.items, trend.scores, _scan(trend, pool.query, gate, clock), count)
-
-
-@kernel
-def _describe(trend: Trend, pool: Pool, place: Place) -> None:
-    query, worth, ms, step = pool.query[0], _worth(trend), trend.stamps[0, _MS], trend.stamps[0, _STEP]
-    habit = trend.habits[query.user]
-    habit_share, habit_age = (habit.share, habit.age) if habit.weight else (-10.0, 30.0)
-    size, width = query.size, pool.inputs.shape[1]
-    for slot in range(size):
-        prefetch(trend.heat, pool.items[min(slot + 8, size - 1)] * LANES)
-        stamps, inputs = trend.stamps[pool.items[slot]], pool.inputs[slot, place.column :]
-        heat = _heat(trend, pool.items[slot], ms, step)
-        store(pool.inputs, slot * width + place.column, heat)
-        age, idle = (ms - stamps[_BORN], ms - stamps[_MS]) if stamps[_STEP] else (0, 0)
-        pool.scores[place.channel, slot] = inputs[_HEATS] = total(worth * heat)
-        inputs[_HEATS + 1], inputs[_HEATS + 2] = age, idle
-        inputs[_HEATS + 3] = (age + 6e4) / (1e3 * query.idle + 6e4)
-        inputs[_HEATS + 4], inputs[_HEATS + 5] = habit_share, habit_age
-        inputs[_HEATS + 6], inputs[_HEATS + 7] = query.idle, query.length
-        inputs[_HEATS + 8] = trend.heat[0, 1]
-
-
-@kernel
-def _fill(trend: Trend, query: Array, gate: Gate, listing: Listing, place: Place, clock: Array) -> int:
-    """Tops up the list from the whole catalogue, while eligible items remain. Returns its length."""
-    rules = listing.rules[0]
-    while rules.size < rules.k:
-        size = 0
-        for at in range(_scan(trend, query, gate, clock)):
-            if gate.marks[trend.items[at]] < query[0].base and fits(listing, trend.items[at]):
-                trend.items[size], trend.scores[size] = trend.items[at], trend.scores[at]
-                size += 1
-        if not size:
-            break
-        size = top(trend.scores, size, rules.k, rules.k, trend.picks)
-        for at in range(size):
-            trend.items[at], trend.scores[at] = trend.items[trend.picks[at]], trend.scores[trend.picks[at]]
-        rank(trend.scores, size, trend.picks)
-        for at in trend.picks[:size]:
-            gate.marks[trend.items[at]] = query[0].base
-            append(listing, trend.items[at], 1 << place.channel)
-    return int(rules.size)
+def _describe(model: Popularity, pool: Pool, buffer: Array, inputs: Array, scores: Array) -> None:
+    query, weights, newest = pool.query[0], _count_weights(model), model.rows[_ALL]
+    ms, step, traffic = newest.ms, newest.step, newest.counts[_TRAFFIC]
+    user_idle_ms = 1000.0 * query.idle + _MINUTE_MS
+    for slot in range(query.size):
+        prefetch(model.rows, pool.items[min(slot + _PREFETCH_AHEAD, query.size - 1)])
+        item, row = model.rows[pool.items[slot]], inputs[slot]
+        counts = _counts_at(model, pool.items[slot], ms, step)
+        store(buffer, 0, counts)
+        for k in range(_HALF_LIVES):
+            row.count[k] = buffer[k]
+        age, idle = (ms - item.first_ms, ms - item.ms) if item.step else (0, 0)
+        scores[slot] = row.share = reduce_sum(weights * counts)
+        row.item_age, row.item_idle, row.traffic = age, idle, traffic
+        row.item_age_over_user_idle = (age + _MINUTE_MS) / user_idle_ms
 
 
 class Trending(Channel):
-    name = "trending"
-    proposals = 26
+    config: TrendingConfig
     inputs = (
-        *(Input(f"heat_{ms // 60_000}_minutes", floor=0.05) for ms in HALF_LIVES_MS),
-        *(Input(f"heat_{events}_events", floor=0.05) for events in HALF_LIVES_EVENTS),
+        Input(
+            "count",
+            floor=0.05,
+            parts=(
+                *(f"{ms // _MINUTE_MS}_minutes" for ms in _HALF_LIVES_MS),
+                *(f"{events}_events" for events in _HALF_LIVES_EVENTS),
+            ),
+        ),
         Input("share", floor=1e-5, prior=0.5),
-        Input("item_age", floor=6e4),
-        Input("item_idle", floor=1e3),
-        Input("item_age_over_user_idle", floor=1e-3),
-        Input("habit_share"),
-        Input("habit_age"),
-        Input("user_idle", floor=1),
-        Input("history_length", floor=1),
+        Input("item_age", floor=_MINUTE_MS),  # since its first click, in milliseconds
+        Input("item_idle", floor=1000),  # since its last
+        Input("item_age_over_user_idle", floor=1e-3),  # below 1 if the item came since the user was last here
         Input("traffic", floor=1),
     )
 
-    def __init__(self, wiring: Wiring) -> None:
-        super().__init__(wiring)
-        world, examples, pool, gate, place = wiring
-        rates = np.zeros((3, LANES), np.float32)
-        rates[0, : len(HALF_LIVES_MS)] = 1 / np.array(HALF_LIVES_MS)
-        rates[1, len(HALF_LIVES_MS) : _HEATS] = 1 / np.array(HALF_LIVES_EVENTS)
-        rates[2, :_HEATS] = 1
-        stamps, room = world.items.column("trending.heat", np.int64, LANES // 2), world.items.capacity + 2 * _HOT
-        self._trend = trend = Trend(
-            heat=stamps.view(np.float32),
-            stamps=stamps,
-            rates=rates,
-            mix=world.arrays.adopt("trending.mix", rates[2] / _HEATS),
-            hot=world.arrays.add("trending.hot", 2 * _HOT, np.int32),
-            is_hot=world.items.column("trending.is_hot", np.bool_),
-            meta=world.arrays.add("trending.meta", 1, record(hot="i8", chance="f8")),
-            habits=world.users.column("trending.habits", _HABIT),
-            items=zeros(room, np.int32),
-            scores=zeros(room),
-            picks=zeros(room, np.int32),
-            hot_scores=zeros(2 * _HOT),
-            scored_at=np.full(1, -1),
+    def __init__(self, setup: ChannelSetup) -> None:
+        super().__init__(setup)
+        per_ms, per_step, mask = zeros(LANES), zeros(LANES), zeros(LANES)
+        per_ms[: len(_HALF_LIVES_MS)] = 1 / np.array(_HALF_LIVES_MS)
+        per_step[len(_HALF_LIVES_MS) : _HALF_LIVES] = 1 / np.array(_HALF_LIVES_EVENTS)
+        mask[:_HALF_LIVES] = 1
+        rows, mix = setup.item_array("rows", _ROW), setup.array("mix", mask / _HALF_LIVES)
+        meta = setup.array("meta", zeros(1, record(hot="i8", mean_probability="f8")))
+        self.model = Popularity(rows, rows.view(np.float32), mix, meta, per_ms, per_step, mask, self.config.as_record())
+        self._hot = HotItems(
+            items=setup.array("hot", zeros(2 * _HOT, np.int32)),
+            flags=setup.item_array("is_hot", np.bool_),
+            scores=zeros(_MAX_HOT + LANES),
+            picks=zeros(_MAX_HOT, np.int32),
         )
-        self._wiring = wiring
-        self.learn = bind(_learn, trend, examples)
-        self.propose = bind(_propose, trend, pool, gate, place, world.tables.clock)
-        self.describe = bind(_describe, trend, pool, place)
+        self._hot_count, self._steps = meta["hot"], rows["step"]
 
-    def filler(self, listing: Listing) -> Callable[[], int]:
-        world, _, pool, gate, place = self._wiring
-        return bind(_fill, self._trend, pool.query, gate, listing, place, world.tables.clock)
+    def learn(self, examples: Examples) -> None:
+        _learn(self.model, self._hot, examples.rows)
+
+    def new_scratch(self) -> _Scratch:
+        return _Scratch(most_offered(self.store))
+
+    def propose(self, search: Search, count: int) -> None:
+        """Offers hot items, and turns to the whole catalogue only if too few of them are eligible."""
+        if count and self._offer_hot(search.inlet, search.scratch, count) < count:
+            items, scores = search.scratch.items, search.scratch.scores
+            size = all_eligible(search.inlet.eligibility, self.store.clock["top_item"], items)
+            self.score(items, size, scores)
+            offer_from_python(search.inlet, items, scores, size, count)
+
+    def describe(self, search: Search) -> None:
+        _describe(self.model, search.pool, search.scratch.counts, search.inputs, search.scores)
+
+    def score(self, items: Array, size: int, scores: Array) -> None:
+        """Writes the probabilities of the first `size` items."""
+        _score_from_python(self.model, items, size, scores)
 
     def drop_items(self, dropped: Array) -> None:
-        trend = self._trend
-        kept = trend.hot[(trend.hot > 0) & ~dropped[trend.hot]]
-        trend.hot[:] = 0
-        trend.hot[: len(kept)], trend.meta["hot"], trend.scored_at[0] = kept, len(kept), -1
+        hot = self._hot.items
+        kept = hot[(hot > 0) & ~dropped[hot]]
+        hot[:] = 0
+        hot[: len(kept)], self._hot_count[0] = kept, len(kept)
+
+    def _offer_hot(self, inlet: Inlet, scratch: _Scratch, count: int) -> int:
+        # The scores hold until the next click, or until an eviction shortens the list.
+        now = _, size = self._steps.item(_ALL), self._hot_count.item()
+        if scratch.hot_scored_at != now:
+            self.score(self._hot.items, size, scratch.hot_scores)
+            scratch.hot_scored_at = now
+        return offer_from_python(inlet, self._hot.items, scratch.hot_scores, size, count)

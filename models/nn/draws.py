@@ -1,4 +1,7 @@
-"""Random numbers as pure functions of counters, so that they depend on the order of records and nothing else."""
+"""Random numbers as pure functions of counters, so that they depend on the order of records and nothing else.
+
+The same `counter` in two `stream`s gives unrelated numbers, so each use of randomness has a stream of its own.
+"""
 
 from __future__ import annotations
 
@@ -24,4 +27,5 @@ def uniform(counter: int, stream: int) -> float:
 
 @inlined
 def below(limit: int, counter: int, stream: int) -> int:
+    """A whole number from 0 up to `limit`, which is left out."""
     return ((bits(counter, stream) >> 32) * limit) >> 31

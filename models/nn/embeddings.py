@@ -1,46 +1,47 @@
-"""Embedding tables with a row-wise adaptive step. Row 0 stays zero.
+"""Embedding tables, trained by row-wise AdaGrad. Row 0 stays zero.
 
-An id's row gets a random start when training first touches it. A feature's row may as well start from zero, where
-something else breaks the symmetry.
+A row gets its random start when training first touches it.
 """
 
 from __future__ import annotations
 
 from typing import NamedTuple
-from zlib import crc32
 
 import numpy as np
 
 from freshrecall.models.nn.draws import bits
-from freshrecall.models.nn.network import dot
+from freshrecall.models.nn.linalg import dot
 from freshrecall.state.jit.kernel import f32, inlined, kernel
 from freshrecall.state.jit.simd import LANES, load, prefetch, store
 from freshrecall.state.tables.arrays import Array
 from freshrecall.state.tables.ids import IdTable
 
 WIDTH = 32
+_INITIALISED = 1e-6  # in `squares`, marks a row that has its random start and has had no step
+_MIN_SQUARE = 1e-4  # added at each step, so that a zero gradient divides nothing by zero
+_MAX_SHRINKAGE = 0.5  # by weight decay, in one step
 
 
-class Steps(NamedTuple):
-    """A step is `rate * gradient / sqrt(squares + calm)`, where `squares` sums the row's squared gradient norms."""
+class Adagrad(NamedTuple):
+    """A step is `learning_rate * gradient / sqrt(squares + epsilon)`; `squares` sums a row's squared gradient norms."""
 
-    rate: float
-    start: float  # the norm of a new row
-    calm: float = 0.0  # keeps a small first gradient from making a full step
-    decay: float = 0.0  # L2 regularisation
-    fade: float = 0.99  # of `squares` at each step, so that learning never stops
+    learning_rate: float
+    initial_norm: float  # of a new row. 0 does where something else breaks the symmetry, as for features
+    epsilon: float = 0.0  # keeps a small first gradient from making a full step
+    weight_decay: float = 0.0
+    square_decay: float = 0.99  # of `squares` at each step, so that learning never stops
 
 
 class Embeddings(NamedTuple):
     vectors: Array
-    squares: Array  # 0 until the row is started
-    steps: Steps
-    seed: int
+    squares: Array  # 0 until the row is initialised
+    optimiser: Adagrad
+    stream: int  # of the random starts
 
 
-def embeddings(table: IdTable, name: str, seed: int, steps: Steps) -> Embeddings:
+def embeddings(table: IdTable, name: str, stream: int, optimiser: Adagrad) -> Embeddings:
     columns = table.column(f"{name}.vectors", np.float32, WIDTH), table.column(f"{name}.squares")
-    return Embeddings(*columns, Steps._make(map(np.float32, steps)), crc32(name.encode(), seed))
+    return Embeddings(*columns, Adagrad._make(map(np.float32, optimiser)), stream)
 
 
 @inlined
@@ -57,35 +58,36 @@ def prefetch_row(table: Embeddings, row: int) -> None:
 
 @kernel
 def add_random_signs(vector: Array, counter: int, stream: int, norm: float) -> None:
+    """Adds a random vector of this norm, whose elements differ only in sign."""
     signs, size = bits(counter, stream), f32(norm / np.sqrt(WIDTH))
     for k in range(WIDTH):
         vector[k] += size if (signs >> k) & 1 else -size
 
 
 @inlined
-def start(table: Embeddings, row: int) -> None:
-    """Readies a row for training."""
+def initialise(table: Embeddings, row: int) -> None:
+    """Gives a row its random start, unless it has had one."""
     if row and not table.squares[row]:
-        add_random_signs(table.vectors[row], row, table.seed, float(table.steps.start))
-        table.squares[row] = 1e-6
+        add_random_signs(table.vectors[row], row, table.stream, float(table.optimiser.initial_norm))
+        table.squares[row] = _INITIALISED
 
 
 @inlined
 def descend(table: Embeddings, row: int, gradient: Array, square: float, scale: float) -> None:
     """One step against `scale * gradient`. `square` is the gradient's squared norm."""
     if row:
-        steps, size, at = table.steps, f32(scale), np.uint32(row)
-        table.squares[at] = table.squares[at] * steps.fade + size * size * square + f32(1e-4)
-        step = steps.rate * size / np.sqrt(table.squares[at] + steps.calm)
-        keep = f32(1) - min(abs(step) * steps.decay, f32(0.5))
+        optimiser, size, at = table.optimiser, f32(scale), np.uint32(row)
+        table.squares[at] = table.squares[at] * optimiser.square_decay + size * size * square + f32(_MIN_SQUARE)
+        step = optimiser.learning_rate * size / np.sqrt(table.squares[at] + optimiser.epsilon)
+        keep = f32(1) - min(abs(step) * optimiser.weight_decay, f32(_MAX_SHRINKAGE))
         for k in range(0, WIDTH, LANES):
-            store(
-                table.vectors, row * WIDTH + k, load(table.vectors, row * WIDTH + k) * keep - load(gradient, k) * step
-            )
+            cell = row * WIDTH + k
+            store(table.vectors, cell, load(table.vectors, cell) * keep - load(gradient, k) * step)
 
 
 @inlined
 def add_tokens(out: Array, table: Embeddings, tokens: Array) -> None:
+    """Adds the weighted embeddings of an item's or a user's feature tokens."""
     for k in range(0, WIDTH, LANES):
         lanes = load(out, k)
         for token in tokens:
@@ -95,6 +97,7 @@ def add_tokens(out: Array, table: Embeddings, tokens: Array) -> None:
 
 @kernel
 def descend_tokens(table: Embeddings, tokens: Array, gradient: Array) -> None:
+    """One step for each token, given the gradient of what `add_tokens` added."""
     square = dot(gradient, gradient)
     for token in tokens:
         descend(table, token.feature, gradient, square, token.weight)

@@ -8,16 +8,18 @@ from __future__ import annotations
 import numpy as np
 
 from freshrecall.state.jit.kernel import f32, inlined, kernel
-from freshrecall.state.jit.simd import LANES, larger, load, peak, spread, store, total, where_positive
+from freshrecall.state.jit.simd import LANES, broadcast, load, maximum, reduce_max, reduce_sum, store, where_positive
 from freshrecall.state.tables.arrays import Array
+
+_ARITHMETIC_STEPS, _BITWISE_STEPS = 12, 36  # of bisection. The second kind is slower, and ends for any float32
 
 
 @inlined
 def _count_above(scores: Array, size: int, limit: float) -> int:
-    above = spread(0)
+    above = broadcast(0)
     for at in range(0, size, LANES):
         above += where_positive(load(scores, at) - limit, 1)
-    return int(total(above))
+    return int(reduce_sum(above))
 
 
 @inlined
@@ -29,22 +31,26 @@ def _halfway_in_bits(low: float, high: float) -> float:
     return f32(size.view(np.float32) if high > 0 else -size.view(np.float32))
 
 
-@kernel
-def top(scores: Array, size: int, fewest: int, most: int, out: Array) -> int:
-    """Writes, in order, the positions of the highest scores: any number from `fewest` to `most`. Returns how many."""
-    if size <= most:
-        for at in range(size):
-            out[at] = at
-        return size
-    store(scores, size, spread(scores[0]))
-    highest, lowest = spread(scores[0]), spread(-scores[0])
+@inlined
+def _lowest_and_highest(scores: Array, size: int) -> tuple[float, float]:
+    store(scores, size, broadcast(scores[0]))
+    highest, lowest_negated = broadcast(scores[0]), broadcast(-scores[0])
     for at in range(0, size, LANES):
-        highest, lowest = larger(highest, load(scores, at)), larger(lowest, 0 - load(scores, at))
-    store(scores, size, spread(-np.inf))
-    # Bisection keeps: at least `fewest` scores are >= low, and the `above` that are > high are fewer.
-    low, high, above = -peak(lowest), peak(highest), 0
-    for step in range(48):
-        middle = f32(0.5) * low + f32(0.5) * high if step < 12 else _halfway_in_bits(low, high)
+        highest, lowest_negated = maximum(highest, load(scores, at)), maximum(lowest_negated, 0 - load(scores, at))
+    return -reduce_max(lowest_negated), reduce_max(highest)
+
+
+@inlined
+def _bisect(scores: Array, size: int, fewest: int, most: int) -> tuple[float, float, int]:
+    """Bounds `low` and `high` on the cut, and how many scores are above `high`.
+
+    That count is from `fewest` to `most`, unless ties prevent it. At least `fewest` scores are `low` or more.
+    """
+    low, high = _lowest_and_highest(scores, size)
+    store(scores, size, broadcast(-np.inf))
+    above = 0
+    for step in range(_ARITHMETIC_STEPS + _BITWISE_STEPS):
+        middle = f32(0.5) * low + f32(0.5) * high if step < _ARITHMETIC_STEPS else _halfway_in_bits(low, high)
         if not low < middle < high:
             break
         count = _count_above(scores, size, middle)
@@ -54,12 +60,24 @@ def top(scores: Array, size: int, fewest: int, most: int, out: Array) -> int:
         high, above = middle, count
         if count >= fewest:
             break
+    return low, high, above
+
+
+@kernel
+def top_k(scores: Array, size: int, fewest: int, most: int, out: Array) -> int:
+    """Writes the positions of the highest scores, ascending: any number from `fewest` to `most`. Returns how many."""
+    if size <= most:
+        for at in range(size):
+            out[at] = at
+        return size
+    low, high, above = _bisect(scores, size, fewest, most)
     taken = 0
     if above >= fewest:
         for at in range(size):
             out[taken] = at
             taken += scores[at] > high
         return taken
+    # Equal scores straddle the cut, so the first of them make up the number.
     ties = fewest - above
     if _count_above(scores, size, low) >= fewest:
         low = np.nextafter(low, high)
@@ -72,9 +90,9 @@ def top(scores: Array, size: int, fewest: int, most: int, out: Array) -> int:
 
 
 @kernel
-def rank(scores: Array, size: int, out: Array) -> None:
+def argsort_descending(scores: Array, size: int, out: Array) -> None:
     """Writes the positions of the scores, highest first. Quadratic, and faster than sorting for a list's length."""
-    store(scores, size, spread(-np.inf))
+    store(scores, size, broadcast(-np.inf))
     out[: size + 1] = -1
     for at in range(size):
         place = _count_above(scores, size, scores[at])

@@ -1,17 +1,17 @@
-"""Sums per id over a few of many ids, as retrieval needs them."""
+"""A sparse accumulator: sums for a few of many ids, which is cleared in time that follows the few."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from freshrecall.state.jit.kernel import inlined
-from freshrecall.state.jit.simd import LANES, spread, store
+from freshrecall.state.jit.simd import LANES
 from freshrecall.state.tables.arrays import Array, zeros
 
 
-class Tally(NamedTuple):
+class Accumulator(NamedTuple):
     """Entry 0 stays empty, and stands for every id that was not counted."""
 
     size: Array
@@ -19,28 +19,29 @@ class Tally(NamedTuple):
     ids: Array  # by entry, as are the rest
     sums: Array
     scores: Array
-    origins: Array
+    origins: Array  # what led to the id first
 
 
-def tally(ids: int, most: int, sums: int) -> Tally:
-    most += 2 + LANES
-    entries = zeros(ids, np.uint16), zeros(most, np.int32), zeros((most, sums)), zeros(most), zeros(most, np.int32)
-    return Tally(np.ones(1, np.int64), *entries)
-
-
-@inlined
-def clear(tally: Tally) -> None:
-    for at in range(tally.size[0]):
-        tally.entry[np.uint32(tally.ids[at])] = 0
-    for at in range(0, tally.size[0] * tally.sums.shape[1], LANES):
-        store(tally.sums, at, spread(0))
-    tally.size[0] = 1
+def accumulator(ids: int, most: int, sums: np.dtype[Any]) -> Accumulator:
+    """For `most` distinct ids below `ids`."""
+    room = most + 2 + LANES
+    assert room <= np.iinfo(np.uint16).max
+    by_entry = zeros(room, np.int32), zeros(room, sums), zeros(room), zeros(room, np.int32)
+    return Accumulator(np.ones(1, np.int64), zeros(ids, np.uint16), *by_entry)
 
 
 @inlined
-def enter(tally: Tally, size: int, key: int, origin: int) -> tuple[int, int]:
+def clear(totals: Accumulator) -> None:
+    for at in range(1, totals.size[0]):
+        totals.entry[np.uint32(totals.ids[at])] = 0
+        totals.sums[at] = totals.sums[0]
+    totals.size[0] = 1
+
+
+@inlined
+def enter(totals: Accumulator, size: int, key: int, origin: int) -> tuple[int, int]:
     """The id's entry and the new size, without a branch. The caller keeps the size, and stores it when done."""
-    known = tally.entry[np.uint32(key)]
+    known = totals.entry[np.uint32(key)]
     at = size if known == 0 else np.int64(known)
-    tally.entry[np.uint32(key)], tally.ids[np.uint64(size)], tally.origins[np.uint64(size)] = at, key, origin
+    totals.entry[np.uint32(key)], totals.ids[np.uint64(size)], totals.origins[np.uint64(size)] = at, key, origin
     return np.uint64(at), size + (known == 0)  # type: ignore[return-value]

@@ -6,147 +6,179 @@ from typing import NamedTuple
 
 import numpy as np
 
-from freshrecall.models.nn.top_k import rank, top
-from freshrecall.models.pool.candidates import NEW_ITEM, POOL, Pool
+from freshrecall.models.nn.top_k import argsort_descending, top_k
+from freshrecall.models.pool.candidates import NEW_ITEM, POOL_ROOM, Pool
+from freshrecall.models.pool.eligibility import BARRED, Eligibility, mark, slot_of
 from freshrecall.models.records import MAX_K
-from freshrecall.models.store.shared import World
-from freshrecall.state.jit.kernel import inlined, kernel
-from freshrecall.state.jit.simd import LANES
+from freshrecall.models.store.shared import Store
+from freshrecall.state.jit.kernel import inlined, kernel, pinned
 from freshrecall.state.tables.arrays import Array, record, zeros
 from freshrecall.state.tables.ragged import Ragged, row_of
 
-ROOM = 16 * MAX_K  # entries of the lists that are written out together
-_CATEGORIES = 1 << 14  # more than a list can hold
-_MOST_PER_ITEM = 8  # categories of one item that count
-_ITEM, _BECAUSE, _SOURCES = range(3)
-_RULES = record(k="i8", most_per_category="i8", category="u8", start="i8", size="i8", serial="i8")
+MAX_ENTRIES = 16 * MAX_K  # of the lists that are written out together
+_CATEGORY_SLOTS = 1 << 14  # more than a list can hold
+_MAX_CATEGORIES = 8  # of one item, that count
+_SCORE_STEPS = 1e7  # scores are rounded to seven places, which keeps JSON short
+
+_DRAFT = record(
+    k="i8",
+    max_per_category="i8",  # 0 for no limit
+    category="u8",  # the facet name of the feature that holds it
+    start="i8",  # of this list, in the entries
+    size="i8",
+    serial="i8",  # counts lists
+)
+_CATEGORY = record(value="u8", serial="i8", count="i8")  # one with another list's serial is empty
+
+
+class Entries(NamedTuple):
+    """Finished lists, each in a run of k cells. Cells past a short list's end are zero."""
+
+    items: Array
+    because: Array
+    sources: Array
+    scores: Array
 
 
 class Listing(NamedTuple):
-    rules: Array
-    quotas: Array  # by source bit
-    entries: Array  # three rows: items, the items that led to them, and sources. A list starts at `rules.start`
-    values: Array  # their scores
-    facets: Ragged
-    categories: Array  # a hash table of those in the list; entries with another serial are empty
+    """One thread's scratch."""
+
+    draft: Array
+    entries: Entries
+    facets: Ragged  # the store's
+    categories: Array  # a hash table of those in the list
+    reserved: Array  # by slot: it has a place by a quota
+    slots: Array  # some of the pool's
+    scores: Array  # theirs
     order: Array
-    picks: Array
-    scores: Array
-    taken: Array
 
 
-def listing(world: World) -> Listing:
-    room = POOL + LANES
-    categories = zeros(_CATEGORIES, record(value="u8", serial="i8", count="i8"))
-    scratch = zeros(room, np.int32), zeros(room, np.int32), zeros(room), zeros(room, np.bool_)
-    return Listing(
-        zeros(1, _RULES),
-        zeros(NEW_ITEM + 1, np.int64),
-        zeros((3, ROOM), np.intp),
-        zeros(ROOM, np.float64),
-        world.facets,
-        categories,
-        *scratch,
-    )
+def new_listing(store: Store) -> Listing:
+    entries = Entries(*(zeros(MAX_ENTRIES, dtype) for dtype in (np.intp, np.intp, np.int64, np.float64)))
+    by_slot = (zeros(POOL_ROOM, dtype) for dtype in (np.bool_, np.int32, np.float32, np.int32))
+    return Listing(zeros(1, _DRAFT), entries, store.facets, zeros(_CATEGORY_SLOTS, _CATEGORY), *by_slot)
 
 
 @kernel
-def _count_categories(listing: Listing, item: int, add: int) -> bool:
-    """Adds to the counts of the item's categories, and tells whether all had room before."""
-    rules, room, counted = listing.rules[0], True, 0
-    for facet in row_of(listing.facets, item):
-        if facet.name == rules.category and counted < _MOST_PER_ITEM:
+def _count_categories(draft: Array, facets: Array, categories: Array, add: int) -> bool:
+    """Adds to the counts of an item's categories, and tells whether all had room before."""
+    serial, room, counted = draft[0].serial, True, 0
+    for facet in facets:
+        if facet.name == draft[0].category and counted < _MAX_CATEGORIES:
             counted += 1
-            at = np.int64(facet.value % np.uint64(_CATEGORIES))
-            while listing.categories[at].serial == rules.serial and listing.categories[at].value != facet.value:
-                at = (at + 1) % _CATEGORIES
-            slot = listing.categories[at]
-            count = slot.count if slot.serial == rules.serial else 0
-            room &= count < rules.most_per_category
+            at = np.int64(facet.value % np.uint64(_CATEGORY_SLOTS))
+            while categories[at].serial == serial and categories[at].value != facet.value:
+                at = (at + 1) % _CATEGORY_SLOTS
+            slot = categories[at]
+            count = slot.count if slot.serial == serial else 0
+            room &= count < draft[0].max_per_category
             if add:
-                slot.value, slot.serial, slot.count = facet.value, rules.serial, count + add
+                slot.value, slot.serial, slot.count = facet.value, serial, count + add
     return room
 
 
 @inlined
-def fits(listing: Listing, item: int) -> bool:
-    return not listing.rules[0].most_per_category or _count_categories(listing, item, 0)
+def _fits(listing: Listing, item: int) -> bool:
+    if not listing.draft[0].max_per_category:
+        return True
+    return _count_categories(listing.draft, row_of(listing.facets, item), listing.categories, 0)
 
 
 @inlined
 def _admit(listing: Listing, item: int) -> bool:
-    rules = listing.rules[0]
-    if rules.size == rules.k or not fits(listing, item):
+    """Gives the item a place, if one is left and its categories have room."""
+    draft = listing.draft[0]
+    if draft.size == draft.k or not _fits(listing, item):
         return False
-    if rules.most_per_category:
-        _count_categories(listing, item, 1)
-    rules.size += 1
+    if draft.max_per_category:
+        _count_categories(listing.draft, row_of(listing.facets, item), listing.categories, 1)
+    draft.size += 1
     return True
 
 
 @inlined
-def _write(listing: Listing, at: int, item: int, because: int, sources: int, score: float) -> None:
-    listing.entries[_ITEM, at], listing.entries[_BECAUSE, at], listing.entries[_SOURCES, at] = item, because, sources
-    listing.values[at] = np.rint(score * 1e7) / 1e7  # keeps JSON short
+def _write(entries: Entries, at: int, item: int, because: int, sources: int, score: float) -> None:
+    entries.items[at], entries.because[at], entries.sources[at] = item, because, sources
+    entries.scores[at] = np.rint(score * _SCORE_STEPS) / _SCORE_STEPS
 
 
 @inlined
-def append(listing: Listing, item: int, sources: int) -> None:
-    """Adds a filler at the end if it fits, with a score no higher than the one before."""
-    rules = listing.rules[0]
-    if _admit(listing, item):
-        at = rules.start + rules.size - 1
-        _write(listing, at, item, 0, sources, min(listing.values[at - 1], 0) if rules.size > 1 else 0.0)
-
-
-@kernel
-def choose(listing: Listing, pool: Pool, by: int, start: int) -> int:
-    """Writes the list from `start`, ordered by row `by` of the pool's scores. Returns its length."""
-    rules, size, scores = listing.rules[0], pool.query[0].size, pool.scores[by]
-    rules.start, rules.size, rules.serial = start, 0, rules.serial + 1
-    listing.entries[:, start : start + rules.k] = 0
-    taken = listing.taken
-    taken[:size] = False
-    for bit in range(NEW_ITEM + 1):
-        if listing.quotas[bit]:
-            owed, count = listing.quotas[bit], 0
-            for slot in range(size):
-                if pool.sources[slot] >> bit & 1:
-                    owed -= taken[slot]
-                    listing.picks[count], listing.scores[count] = slot, scores[slot]
-                    count += not taken[slot]
-            rank(listing.scores, count, listing.order)
-            for at in listing.order[:count]:
-                if owed > 0 and _admit(listing, pool.items[listing.picks[at]]):
-                    taken[listing.picks[at]] = True
-                    owed -= 1
-    # The best k and those reserved above hold the list, unless categories turn some away.
-    wanted = size if rules.most_per_category else rules.k
-    best, count = top(scores, size, wanted, wanted, listing.order), 0
-    at = 0
-    for slot in range(size):
-        among_best = at < best and listing.order[at] == slot
-        at += among_best
-        listing.picks[count], listing.scores[count] = slot, scores[slot]
-        count += among_best or taken[slot]
-    rank(listing.scores, count, listing.order)
+def _reserve(listing: Listing, pool: Pool, scores: Array, source: int, places: int) -> None:
+    """Admits a source's best candidates until it has its places, counting those that an earlier quota admitted."""
+    count = 0
+    for slot in range(pool.query[0].size):
+        if pool.sources[slot] >> source & 1:
+            places -= listing.reserved[slot]
+            listing.slots[count], listing.scores[count] = slot, scores[slot]
+            count += not listing.reserved[slot]
+    argsort_descending(listing.scores, count, listing.order)
     for at in listing.order[:count]:
-        slot = listing.picks[at]
-        if taken[slot] or _admit(listing, pool.items[slot]):
-            sources = pool.sources[slot] & ((1 << NEW_ITEM) - 1)
-            _write(listing, start, pool.items[slot], pool.because[slot], sources, scores[slot])
-            start += 1
-    return int(rules.size)
+        if places > 0 and _admit(listing, pool.items[listing.slots[at]]):
+            listing.reserved[listing.slots[at]] = True
+            places -= 1
 
 
+@inlined
+def _shortlist(listing: Listing, size: int, scores: Array) -> int:
+    """Orders the reserved and the best k, which hold the list unless categories turn some away. Returns how many."""
+    wanted = size if listing.draft[0].max_per_category else listing.draft[0].k
+    best, next_best, count = top_k(scores, size, wanted, wanted, listing.order), 0, 0
+    for slot in range(size):
+        among_best = next_best < best and listing.order[next_best] == slot
+        next_best += among_best
+        listing.slots[count], listing.scores[count] = slot, scores[slot]
+        count += among_best or listing.reserved[slot]
+    argsort_descending(listing.scores, count, listing.order)
+    return count
+
+
+@pinned
 @kernel
-def note_served(listing: Listing, last_listed: Array, served: Array, count: int) -> None:
-    """Counts the `count` lists just written, and those that hold only the first channel's items: the fallback's."""
-    k = listing.rules[0].k
-    for start in range(0, count * k, k):
-        served[0].lists += 1
-        sources = 0
-        for at in range(start, start + k):
-            last_listed[listing.entries[_ITEM, at]] = served[0].lists
-            sources |= listing.entries[_SOURCES, at]
-        served[0].fallbacks += sources <= 1
+def choose(listing: Listing, pool: Pool, scores: Array, quotas: Array, k: int, start: int) -> int:
+    """Writes a list from entry `start`, in the order of `scores`. Returns its length."""
+    draft, size, entries = listing.draft[0], pool.query[0].size, listing.entries
+    draft.k, draft.start, draft.size, draft.serial = k, start, 0, draft.serial + 1
+    listing.reserved[:size] = False
+    for quota in quotas:
+        _reserve(listing, pool, scores, quota.source, quota.places)
+    at = start
+    for n in listing.order[: _shortlist(listing, size, scores)]:
+        slot = listing.slots[n]
+        if listing.reserved[slot] or _admit(listing, pool.items[slot]):
+            _write(
+                entries, at, pool.items[slot], pool.because[slot], pool.sources[slot] & ~(1 << NEW_ITEM), scores[slot]
+            )
+            at += 1
+    for empty in range(at, start + k):
+        _write(entries, empty, 0, 0, 0, 0.0)
+    return int(draft.size)
+
+
+@pinned
+@kernel
+def keep_fillers(listing: Listing, eligibility: Eligibility, items: Array, count: int) -> int:
+    """Of some eligible items, keeps those that were never pooled and whose categories have room. Returns how many."""
+    kept = 0
+    for at in range(count):
+        items[kept] = items[at]
+        kept += slot_of(eligibility, items[at]) < 0 and _fits(listing, items[at])
+    return kept
+
+
+@pinned
+@kernel
+def append_fillers(
+    listing: Listing, eligibility: Eligibility, items: Array, scores: Array, count: int, sources: int
+) -> int:
+    """Tries the best k at the end of the list, with scores no higher than the one before. Returns the list's length."""
+    draft, entries = listing.draft[0], listing.entries
+    count = top_k(scores, count, draft.k, draft.k, listing.slots)
+    for n in range(count):
+        listing.scores[n] = scores[listing.slots[n]]
+    argsort_descending(listing.scores, count, listing.order)
+    for n in listing.order[:count]:
+        item, at = items[listing.slots[n]], draft.start + draft.size
+        mark(eligibility, item, BARRED)  # so that it is tried once
+        if _admit(listing, item):
+            _write(entries, at, item, 0, sources, min(entries.scores[at - 1], 0) if at > draft.start else 0.0)
+    return int(draft.size)

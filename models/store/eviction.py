@@ -1,4 +1,4 @@
-"""Keeps every store within its cap. A row is reused only after all references to it are gone."""
+"""Keeps every table within its cap. A row is reused only after all references to it are gone."""
 
 from __future__ import annotations
 
@@ -7,18 +7,19 @@ from typing import Protocol
 
 import numpy as np
 
-from freshrecall.models.store.catalogue import Catalogue
-from freshrecall.models.store.shared import World
-from freshrecall.models.training import sampling
+from freshrecall.models.store.shared import Store
 from freshrecall.state.jit.kernel import long_kernel
 from freshrecall.state.tables import history
 from freshrecall.state.tables.arrays import Array
-from freshrecall.state.tables.ids import IdTable
+from freshrecall.state.tables.ids import EVICTED_SHARE, IdTable
 from freshrecall.state.tables.ragged import Ragged, resize, row_of
 
+_ROOM_PER_ENTRY = 3  # that a history may reserve before the room counts against `max_history`
+_PROTECTED = 1 << 50  # added to a tick, to put a row after all others
 
-class Holder(Protocol):
-    """Something that refers to users and items by row."""
+
+class Referrer(Protocol):
+    """Something that refers to users and items by row. `dropped` flags the rows that are about to be released."""
 
     def drop_items(self, dropped: Array) -> None: ...
     def drop_users(self, dropped: Array) -> None: ...
@@ -41,57 +42,57 @@ def _flags(table: IdTable, rows: Array) -> Array:
 
 
 class Eviction:
-    def __init__(
-        self, world: World, catalogue: Catalogue, sampler: sampling.Sampler, holders: Sequence[Holder]
-    ) -> None:
-        self._world, self._catalogue, self._sampler, self._holders = world, catalogue, sampler, holders
+    def __init__(self, store: Store, referrers: Sequence[Referrer]) -> None:
+        self._store, self._referrers = store, referrers
 
     def enforce(self) -> None:
-        world = self._world
-        users, items, features = world.users, world.items, world.features
+        store = self._store
+        users, items, features = store.users, store.items, store.features
+        last_ticks = store.tables.users["last_tick"]
         if len(users) > users.cap:
-            self.drop_users(users.stalest(world.tables.users["used"]))
-        while self._history_entries() > world.settings.max_history:
-            self.drop_users(users.stalest(world.tables.users["used"], len(users) // 16 + 1))
+            self.drop_users(users.choose_evictions(last_ticks))
+        while self._history_entries() > store.settings.max_history:
+            self.drop_users(users.choose_evictions(last_ticks, len(users) // EVICTED_SHARE + 1))
         if len(items) > items.cap:
-            self._drop_items(items.stalest(self._item_priority()))
+            self._drop_items(items.choose_evictions(self._item_priority()))
         if len(features) > features.cap:
-            rows = features.stalest(world.holders)
-            _drop_tokens(world.item_tokens, items.used(), _flags(features, rows))
-            _drop_tokens(world.user_tokens, users.used(), _flags(features, rows))
-            features.release(rows)
+            self._drop_features(features.choose_evictions(store.holders))
         for table in (users, items, features):
             table.compact()
 
     def drop_users(self, rows: Array) -> None:
-        dropped = _flags(self._world.users, rows)
-        for holder in self._holders:
-            holder.drop_users(dropped)
-        self._catalogue.drop_users(rows)
-        self._world.users.release(rows)
+        dropped = _flags(self._store.users, rows)
+        for referrer in self._referrers:
+            referrer.drop_users(dropped)
+        self._store.users.release(rows)
 
     def _history_entries(self) -> int:
         """A history keeps its room when its items are evicted, so room counts too once most of it is empty."""
-        usages = [entries.usage[0].item() for entries in self._world.histories]
-        return int(max(sum(cells for _, _, cells in usages), sum(held for _, held, _ in usages) // 3))
+        usages = [entries.usage[0] for entries in self._store.histories]
+        cells, room = sum(usage["cells"] for usage in usages), sum(usage["held"] for usage in usages)
+        return int(max(cells, room // _ROOM_PER_ENTRY))
 
     def _item_priority(self) -> Array:
         """Withdrawn items go last, since a late click would bring an evicted one back. They may fill half the table."""
-        rows = self._world.tables.items[: self._world.items.used()]
-        priority: Array = rows["used"].copy()
-        expired = (rows["expires"] > 0) & (rows["expires"] <= self._world.clock["ms"])
+        rows = self._store.tables.items[: self._store.items.used()]
+        priority: Array = rows["last_tick"].copy()
+        expired = (rows["expires"] > 0) & (rows["expires"] <= self._store.clock["ms"])
         withdrawn = np.flatnonzero(rows["hidden"] | rows["deleted"] | expired)
-        newest = withdrawn[np.argsort(priority[withdrawn], kind="stable")][-(self._world.items.cap // 2) :]
-        priority[newest] += 1 << 50
+        newest = withdrawn[np.argsort(priority[withdrawn], kind="stable")][-(self._store.items.cap // 2) :]
+        priority[newest] += _PROTECTED
         return priority
 
     def _drop_items(self, rows: Array) -> None:
-        world, dropped = self._world, _flags(self._world.items, rows)
-        for holder in self._holders:
-            holder.drop_items(dropped)
-        for entries in world.histories:
-            history.drop_items(entries, world.users.used(), dropped)
-        sampling.drop_items(self._sampler, dropped)
-        self._catalogue.drop_items(rows)
-        world.items.release(rows)
-        world.item_names[rows] = None
+        store, dropped = self._store, _flags(self._store.items, rows)
+        for referrer in self._referrers:
+            referrer.drop_items(dropped)
+        for entries in store.histories:
+            history.drop_items(entries, store.users.used(), dropped)
+        store.items.release(rows)
+        store.item_names[rows] = None
+
+    def _drop_features(self, rows: Array) -> None:
+        store, dropped = self._store, _flags(self._store.features, rows)
+        _drop_tokens(store.item_tokens, store.items.used(), dropped)
+        _drop_tokens(store.user_tokens, store.users.used(), dropped)
+        store.features.release(rows)

@@ -19,12 +19,14 @@ from freshrecall.state.tables.arrays import Array, record
 
 TOKEN = record(feature="i4", weight="f4")
 FACET = record(name="u8", value="u8")  # hashes of the feature's name, and of its name and value
-MOST_TOKENS = 48  # per item or user, shared evenly between its features
-MOST_FACETS = 1024
-TOKEN_BYTES = 96
-SHORTEST_VECTOR = 8
+MAX_TOKENS = 48  # per item or user, shared evenly between its features
+MAX_FACETS = 1024  # per item
+TOKEN_BYTES = 96  # a longer token is stored as its hash
+MIN_VECTOR = 8  # numbers in a list that counts as a supplied vector
 
-_MANTISSA_BITS = (1, 4, 8, 13)  # a price differs from others at the first, a year or a timestamp at the last
+# A number falls in one bucket at each precision. The coarsest tells prices apart, and the finest years and timestamps.
+_MANTISSA_BITS = (1, 4, 8, 13)
+_SIGNS, _SIGNS_PER_TOKEN = 32, 4  # of a supplied vector's leading numbers, for the models that read only tokens
 _NUMBER = re.compile(r"[-+]?\d{1,18}(\.\d{1,18})?")
 _WORD = re.compile(r"\w{2,}")
 _CATEGORY_LENGTH = 40  # longer text is only its words
@@ -32,7 +34,7 @@ _CATEGORY_LENGTH = 40  # longer text is only its words
 _Field = tuple[tuple[str, ...], tuple[int, ...]]  # one feature's tokens and facets
 
 
-class Described(NamedTuple):
+class ParsedFeatures(NamedTuple):
     tokens: list[str]
     weights: list[float]  # of unit length, shared evenly between the features
     facets: list[int]  # name, value, name, value, ...
@@ -69,11 +71,12 @@ def _tokens(side: str, name: str, value: Scalar) -> tuple[str, ...]:
     if isinstance(value, bool):
         parts = [f"={text}"]
     elif not isinstance(value, str):
-        parts = _buckets(value) + ([f"={text}"] if isinstance(value, int) and abs(value) >= 2**13 else [])
+        shares_finest_bucket = isinstance(value, int) and abs(value) >= 2 ** _MANTISSA_BITS[-1]
+        parts = _buckets(value) + ([f"={text}"] if shares_finest_bucket else [])
     elif _NUMBER.fullmatch(text):  # a year or a postcode is a category and a quantity
         parts = [f"={text}", *_buckets(float(text))]
     else:
-        words = [f"~{word[0]}" for word in islice(_WORD.finditer(text.casefold()), MOST_TOKENS)]
+        words = [f"~{word[0]}" for word in islice(_WORD.finditer(text.casefold()), MAX_TOKENS)]
         whole = len(text) <= _CATEGORY_LENGTH or len(words) < 2
         parts = ([f"={text.casefold()}"] if whole else []) + (words if len(words) > 1 else [])
     tokens = (f"{side}{name}{part}".replace("\0", " ").encode() for part in parts)
@@ -83,15 +86,20 @@ def _tokens(side: str, name: str, value: Scalar) -> tuple[str, ...]:
 def _as_vector(values: list[Scalar]) -> Array | None:
     """A long list of numbers, some of them floats, is a vector. A list of integers is a list of categories."""
     kinds = set(map(type, values))
-    if len(values) < SHORTEST_VECTOR or float not in kinds or not kinds <= {int, float}:
+    if len(values) < MIN_VECTOR or float not in kinds or not kinds <= {int, float}:
         return None
     vector = np.array(values, np.float64)
     largest = np.abs(vector).max()
     return vector / largest / np.linalg.norm(vector / largest) if largest else vector
 
 
+def _sign_patterns(vector: Array) -> list[Scalar]:
+    starts = range(0, min(len(vector), _SIGNS), _SIGNS_PER_TOKEN)
+    return [f"v{at}_{(vector[at : at + _SIGNS_PER_TOKEN] > 0).tobytes().hex()}" for at in starts]
+
+
 def _field(side: str, name: str, values: list[Scalar]) -> _Field:
-    tokens = dict.fromkeys(chain.from_iterable(_tokens(side, name, member) for member in values[:MOST_TOKENS]))
+    tokens = dict.fromkeys(chain.from_iterable(_tokens(side, name, member) for member in values[:MAX_TOKENS]))
     return tuple(tokens), tuple(part for member in values for part in (facet_name(name), facet(name, member)))
 
 
@@ -100,9 +108,9 @@ def _short_field(side: str, name: str, value: Scalar) -> _Field:
     return _field(side, name, [value])
 
 
-def describe(features: Features, side: str) -> Described:
+def parse_features(features: Features, side: str) -> ParsedFeatures:
     """`side` keeps users' tokens apart from items'. The order of the features does not matter."""
-    fields, out = [], Described([], [], [], {})
+    fields, out = [], ParsedFeatures([], [], [], {})
     for name, value in sorted(features.items()):
         if not isinstance(value, list | str) or (isinstance(value, str) and len(value) <= _CATEGORY_LENGTH):
             tokens, facets = _short_field(side, name, value)
@@ -110,17 +118,15 @@ def describe(features: Features, side: str) -> Described:
             tokens, facets = _field(side, name, members(value))
         else:
             out.vectors[name] = vector
-            # The signs of its leading numbers, four at a time, let the models that read tokens use it too.
-            signs = [f"v{at}_{(vector[at : at + 4] > 0).tobytes().hex()}" for at in range(0, min(len(vector), 32), 4)]
-            tokens, facets = _field(side, name, [*signs])[0], ()
+            tokens, facets = _field(side, name, _sign_patterns(vector))[0], ()
         out.facets.extend(facets)
         if tokens:
             fields.append(tokens)
-    if sum(map(len, fields)) > MOST_TOKENS:
-        kept = set(islice(filter(None, chain.from_iterable(zip_longest(*fields))), MOST_TOKENS))
+    if sum(map(len, fields)) > MAX_TOKENS:  # the features take turns, so a long text crowds out no other
+        kept = set(islice(filter(None, chain.from_iterable(zip_longest(*fields))), MAX_TOKENS))
         fields = [tokens for field in fields if (tokens := tuple(token for token in field if token in kept))]
     for field in fields:
         out.tokens.extend(field)
         out.weights.extend([(len(field) * len(fields)) ** -0.5] * len(field))
-    del out.facets[2 * MOST_FACETS :], out.tokens[MOST_TOKENS:], out.weights[MOST_TOKENS:]
+    del out.facets[2 * MAX_FACETS :], out.tokens[MAX_TOKENS:], out.weights[MAX_TOKENS:]
     return out

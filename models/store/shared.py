@@ -1,4 +1,4 @@
-"""What all channels share: the clock, the id tables, histories and the catalogue."""
+"""The store: the clock, the id tables, histories and the catalogue's rows."""
 
 from __future__ import annotations
 
@@ -8,47 +8,59 @@ import numpy as np
 
 from freshrecall.models.records import MAX_ID_BYTES
 from freshrecall.models.settings import ModelSettings
-from freshrecall.models.store.features import FACET, MOST_FACETS, MOST_TOKENS, TOKEN, TOKEN_BYTES
-from freshrecall.state.tables.arrays import Array, Arrays, record
+from freshrecall.models.store.features import FACET, MAX_FACETS, MAX_TOKENS, TOKEN, TOKEN_BYTES
+from freshrecall.state.tables.arrays import Array, record
 from freshrecall.state.tables.ids import IdTable
+from freshrecall.state.tables.inventory import Inventory
 from freshrecall.state.tables.ragged import Ragged
 
-TICK = 1024  # records between two checks of the caps
-SEEN_KEPT = 5000  # per user, as for dislikes
-SHOWN_KEPT = 256
+TICK = 1024  # records between two rounds of upkeep, such as checking the caps
+SEEN_KEPT = 5000  # items in a user's history, and in their dislikes
+SHOWN_KEPT = 256  # impressions
+CONTEXT = 24  # recent items that describe a user, in an example and in a query
+SESSION_SECONDS = 3600  # events further apart than this are in different sessions
+HOUR_MS = 3_600_000
+DAY_MS = 24 * HOUR_MS
 NOT_OFFERED, OFFERED, EXPIRING = 0, 1, 2  # an item's status
 
 CLOCK = record(
     seq="i8",  # records applied
+    tick="i8",  # the one that the next record falls in, counted from 1
     events="i8",  # interactions learned
-    retries="i8",
+    retries="i8",  # interactions left out, because their id was known
     steps="i8",  # positive events that the channels learned from
     ms="i8",  # the newest event's time
     top_item="i8",  # the highest row that a record has reached; the id table runs ahead of the events
 )
-USER = record(used="i8", ms="i8", activity="f4")  # `used` is the tick of the last record, counted from 1
-ITEM = record(used="i8", clicks="i8", expires="i8", hidden="?", deleted="?")
+USER = record(
+    last_tick="i8",  # of the user's last record
+    ms="i8",  # of their newest positive event
+    activity="f4",  # positive events, halving each day
+)
+ITEM = record(last_tick="i8", clicks="i8", expires="i8", hidden="?", deleted="?")
 
 
 class Tables(NamedTuple):
+    """The part of the store that kernels are given."""
+
     clock: Array
     users: Array
     items: Array
-    status: Array
-    seen: Ragged
+    status: Array  # by item: its flags in one byte, for the eligibility rule
+    seen: Ragged  # by user, as are the rest
     disliked: Ragged
     shown: Ragged
 
 
-class World:
-    def __init__(self, settings: ModelSettings, arrays: Arrays) -> None:
-        self.settings, self.arrays = settings, arrays
-        self.users = IdTable(arrays, "users", settings.max_users, TICK, MAX_ID_BYTES)
-        self.items = IdTable(arrays, "items", settings.max_items, TICK, MAX_ID_BYTES)
-        self.features = IdTable(arrays, "features", settings.max_features, TICK * MOST_TOKENS, TOKEN_BYTES)
+class Store:
+    def __init__(self, settings: ModelSettings, inventory: Inventory) -> None:
+        self.settings, self.inventory = settings, inventory
+        self.users = IdTable(inventory, "users", settings.max_users, TICK, MAX_ID_BYTES)
+        self.items = IdTable(inventory, "items", settings.max_items, TICK, MAX_ID_BYTES)
+        self.features = IdTable(inventory, "features", settings.max_features, TICK * MAX_TOKENS, TOKEN_BYTES)
         entries = settings.max_history + TICK * SEEN_KEPT
         self.tables = Tables(
-            clock=arrays.add("clock", 1, CLOCK),
+            clock=inventory.add("clock", 1, CLOCK),
             users=self.users.column("users.rows", USER),
             items=self.items.column("items.rows", ITEM),
             status=self.items.column("items.status", np.uint8),
@@ -57,13 +69,27 @@ class World:
             shown=self.users.ragged("shown", np.int64, entries),
         )
         self.clock = self.tables.clock[0]
-        self.item_tokens = self.items.ragged("item_tokens", TOKEN, self.items.capacity * MOST_TOKENS)
-        self.user_tokens = self.users.ragged("user_tokens", TOKEN, self.users.capacity * MOST_TOKENS)
-        self.facets = self.items.ragged("facets", FACET, self.items.capacity * MOST_FACETS)
-        self.holders = self.features.column("features.holders", np.int32)  # items and users that have it
+        self._seq, self._tick = self.tables.clock["seq"], self.tables.clock["tick"]
+        self.advance(0)
+        self.item_tokens = self.items.ragged("item_tokens", TOKEN, self.items.capacity * MAX_TOKENS)
+        self.user_tokens = self.users.ragged("user_tokens", TOKEN, self.users.capacity * MAX_TOKENS)
+        self.facets = self.items.ragged("facets", FACET, self.items.capacity * MAX_FACETS)
+        self.holders = self.features.column("features.holders", np.int32)  # how many items and users have a feature
         self.item_names = np.full(self.items.used() + TICK, None, object)  # by row, for writing lists
         held = self.items.held()
         self.item_names[held] = np.array(self.items.names(held), object)
+
+    @property
+    def seq(self) -> int:
+        return int(self._seq[0])
+
+    @property
+    def tick(self) -> int:
+        return int(self._tick[0])
+
+    def advance(self, records: int) -> None:
+        seq = self.seq + records
+        self._seq[0], self._tick[0] = seq, seq // TICK + 1
 
     @property
     def histories(self) -> tuple[Ragged, Ragged, Ragged]:

@@ -14,10 +14,11 @@ from freshrecall.state.jit.kernel import kernel
 from freshrecall.state.tables.arrays import Array, record
 
 ESTIMATE = record(last="i8", gap="f4", sightings="f4")
+ESTIMATOR_RATE = 0.1  # the paper's alpha
 
 
 @kernel
-def sight(estimates: Array, item: int, step: int, rate: float) -> None:
+def record_sighting(estimates: Array, item: int, step: int, rate: float) -> None:
     estimate = estimates[item]
     if estimate.sightings:
         estimate.gap += max(rate, 1 / estimate.sightings) * (step - estimate.last - estimate.gap)

@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from html import escape
 from typing import NamedTuple
 
-from freshrecall.models.evaluation import BLEND, Report
+from freshrecall.models.channel_names import BLEND
+from freshrecall.models.evaluation import Report
 
 COLOURS = "#2563eb #d97706 #059669 #dc2626 #9333ea #0891b2 #db2777 #65a30d #a16207 #64748b #f97316"
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 920, 380, 48, 104, 12, 30  # of the chart, in pixels

@@ -7,12 +7,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from functools import cache
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, cast, get_args, get_origin
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import FieldInfo
 
+from freshrecall.models.channel_names import CHANNEL_NAMES, RESERVED
+from freshrecall.models.settings import ModelSettings
 from freshrecall.state.errors import FreshrecallError
 
 ANY_NAME = "NAME"  # stands for a key that the user chooses, such as a profile's
@@ -25,9 +27,26 @@ def bare(annotation: Any) -> Any:
     return get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
 
 
+class _ChannelSection:
+    """`[model.NAME]`. Finding its type imports the channel and numba, which is left until a key of it is used."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    @property
+    def type(self) -> Any:
+        from freshrecall.models.channels.registry import channel_class
+
+        return channel_class(self._name).config_type()
+
+
 @cache
 def _fields(section: type[Struct]) -> dict[str, FieldInfo]:
-    return {field.encode_name: field for field in msgspec.structs.fields(section)}
+    fields = {field.encode_name: field for field in msgspec.structs.fields(section)}
+    if section is ModelSettings:
+        del fields["channel_configs"], fields["channel_versions"]
+        fields |= {name: cast(FieldInfo, _ChannelSection(name)) for name in CHANNEL_NAMES if name not in RESERVED}
+    return fields
 
 
 def fields_of(annotation: Any) -> dict[str, FieldInfo]:

@@ -14,10 +14,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
+from freshrecall.models.channel_names import CHANNEL_NAMES, FALLBACK, RESERVED
 from freshrecall.models.records import RequestError
 from freshrecall.models.settings import ModelSettings, Profile
 from freshrecall.ops.config.http_settings import HttpSettings
-from freshrecall.ops.config.setting_keys import Layers, all_keys, key_of_variable
+from freshrecall.ops.config.setting_keys import Layers, all_keys, fields_of, key_of_variable
 from freshrecall.ops.console.logs import LogSettings
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.kafka.settings import KafkaSettings
@@ -57,7 +58,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
         for name, profile in self.profiles.items():
             if not PROFILE_NAME.fullmatch(name):
                 raise FreshrecallError(f"a profile's name may hold only letters, digits, - and _, unlike {name!r}")
-            for channel in {*profile.channels, *profile.quotas} - {*self.model.channels, "trending"}:
+            for channel in {*profile.channels, *profile.quotas} - {*self.model.channels, FALLBACK}:
                 raise FreshrecallError(
                     f"`profiles.{name}` uses the channel {channel}, which is not in `model.channels`"
                 )
@@ -73,6 +74,13 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
         if (name or DEFAULT_PROFILE) not in profiles:
             raise RequestError(f"there is no profile {name!r:.80}; choose from {', '.join(profiles)}")
         return profiles[name or DEFAULT_PROFILE]
+
+    def as_table(self) -> dict[str, Any]:
+        """Shaped like the TOML file."""
+        table: dict[str, Any] = msgspec.to_builtins(self)
+        del table["model"]["channel_versions"]
+        table["model"] |= table["model"].pop("channel_configs")
+        return table
 
     def secrets(self) -> list[str]:
         """The text that must never be shown, longest first."""
@@ -160,9 +168,20 @@ def _finish(layers: Layers) -> Settings:
         for key in section.keys() & {"hard_negative_feature", "category_feature"}:
             section[key] = feature_name(section[key])
     try:
+        _gather_channel_configs(layers.table.get("model", {}))
         return msgspec.convert(layers.table, Settings, strict=False)
     except msgspec.ValidationError as error:
         raise FreshrecallError(f"bad settings: {str(error).replace('$.', '')}") from None
+
+
+def _gather_channel_configs(model: dict[str, Any]) -> None:
+    """Moves each `[model.NAME]` into `channel_configs`. Defaults are left out, so that equal settings look equal."""
+    for name in [name for name in model if name in CHANNEL_NAMES and name not in RESERVED]:
+        config_type = fields_of(ModelSettings)[name].type
+        given = msgspec.to_builtins(msgspec.convert(model.pop(name), config_type, strict=False))
+        defaults = msgspec.to_builtins(config_type())
+        if changed := {key: value for key, value in given.items() if value != defaults[key]}:
+            model.setdefault("channel_configs", {})[name] = changed
 
 
 def _variable_key(variable: str, text: str) -> tuple[str, ...] | None:

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from freshrecall.models.channel_names import ChannelName
 from freshrecall.models.records import MAX_K, CandidateList
-from freshrecall.models.settings import ChannelName
 from freshrecall.streams.kafka.refused import DeadLetter
 from freshrecall.streams.wire.types import Cause, Id, WireRequest
 

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import msgspec
 from aiohttp import web
 
-from freshrecall.models.settings import CHANNEL_NAMES
+from freshrecall.models.channel_names import CHANNEL_NAMES
 from freshrecall.ops.web.answers import bad_request
 from freshrecall.ops.web.messages import ListQuery, NoQuery
 from freshrecall.streams.wire.decoder import JSON_ERRORS

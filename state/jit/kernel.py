@@ -1,74 +1,55 @@
-"""How kernels are compiled, cached and called.
+"""The decorators that make kernels: functions that numba compiles.
 
-Kernels allocate nothing, so they are compiled without reference counting; scratch space comes in with the state.
+Kernels allocate nothing, so they are compiled without reference counting, and their scratch space is passed in.
 Avoid `:=` in them: numba fails to type it.
 """
 
 from __future__ import annotations
 
-import fcntl
-import hashlib
 import inspect
-import re
-from collections.abc import Callable
-from functools import cache, partial
-from importlib.util import find_spec
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.extending import intrinsic as numba_intrinsic
 
+from freshrecall.state.jit.bounds import CHECKED
+from freshrecall.state.jit.cache import our_locators
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 f32 = cast(Callable[[Any], float], np.float32)  # keeps arithmetic in single precision
 
 _OPTIONS = {
-    "_nrt": False,
+    "_nrt": False,  # counting references to each array in each call would cost more than most kernels do
     "error_model": "numpy",
     "fastmath": {"contract", "reassoc", "arcp", "nsz"},
     "no_cfunc_wrapper": True,
 }
-_LATE_TYPES = {"int": numba.int64, "float": numba.float64, "bool": numba.boolean, "bytes": numba.typeof(b"")}
+_SCALAR_TYPES = {"int": numba.int64, "float": numba.float64, "bool": numba.boolean}
 
 
-@cache
-def _source_stamp(module: str) -> str:
-    """A hash of the module and of all that it imports from this project."""
-    spec = find_spec(module)
-    source = Path(spec.origin).read_bytes() if spec and spec.origin else b""
-    imported = re.findall(rb"^from (freshrecall\.[\w.]+) import", source, re.MULTILINE)
-    return hashlib.sha256(source + "".join(_source_stamp(name.decode()) for name in imported).encode()).hexdigest()
+def _annotations(dispatcher: Any) -> list[str]:
+    parameters = inspect.signature(dispatcher.py_func).parameters.values()
+    return [getattr(parameter.annotation, "__name__", str(parameter.annotation)) for parameter in parameters]
 
 
-def _one_version(compiled: Any) -> Any:
-    """Has callers widen their integers. Otherwise numba compiles a version for each width, and for each literal."""
-    parameters = inspect.signature(compiled.py_func).parameters.values()
-    template = compiled.get_call_template
+def _widen_integers(dispatcher: Any) -> Any:
+    """Has kernels that call this one pass every `int` as int64.
 
-    def widened(args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        kinds = zip(parameters, map(numba.types.unliteral, args), strict=True)
-        return template(tuple(numba.int64 if one.annotation == "int" else kind for one, kind in kinds), keywords)
+    Otherwise numba compiles a version for each width and for each literal, which multiplies the time to compile. It
+    has no setting for this, so the method that types a call is wrapped.
+    """
+    annotations, type_call = _annotations(dispatcher), dispatcher.get_call_template
 
-    compiled.get_call_template = widened
-    return compiled
+    def type_widened_call(args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        pairs = zip(annotations, map(numba.types.unliteral, args), strict=True)
+        return type_call(tuple(numba.int64 if annotation == "int" else kind for annotation, kind in pairs), keywords)
 
-
-def _locked(action: Callable[..., Any]) -> Callable[..., Any]:
-    """numba's cache is an index and numbered files, which processes that compile side by side could mix up."""
-
-    def alone(*args: Any) -> Any:
-        with open(__file__, "rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            return action(*args)
-
-    return alone
-
-
-def long_kernel(function: Function) -> Function:
-    """A `kernel` that can run for milliseconds, and so releases the GIL."""
-    return kernel(function, nogil=True)
+    dispatcher.get_call_template = type_widened_call
+    return dispatcher
 
 
 def kernel(function: Function, nogil: bool = False) -> Function:
@@ -76,17 +57,19 @@ def kernel(function: Function, nogil: bool = False) -> Function:
 
     It keeps the GIL: getting it back from a busy thread takes far longer than most kernels run.
     """
-    compiled = numba.njit(cache=True, nogil=nogil, **_OPTIONS)(function)
-    files = compiled._cache._cache_file
-    # numba watches only the kernel's own file, and would keep code inlined from an older version of another.
-    files._source_stamp = _source_stamp(function.__module__)
-    files.load, files.save = _locked(files.load), _locked(files.save)
-    return cast(Function, _one_version(compiled))
+    with our_locators():
+        return cast(Function, _widen_integers(numba.njit(cache=True, nogil=nogil, **_OPTIONS)(function)))
+
+
+def long_kernel(function: Function) -> Function:
+    """A `kernel` that can run for milliseconds, and so releases the GIL."""
+    return kernel(function, nogil=True)
 
 
 def inlined(function: Function) -> Function:
     """Compiles a small function into the kernels that call it. Python cannot call it."""
-    return cast(Function, _one_version(numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)))
+    compile_inline = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+    return cast(Function, _widen_integers(compile_inline(function)))
 
 
 def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -94,12 +77,26 @@ def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:
     return cast(Callable[..., Any], numba_intrinsic(function))
 
 
-def bind(function: Callable[..., Any], *state: object) -> Callable[..., Any]:
-    """Fixes a kernel's leading arguments and compiles it. The others must be int, float, bool or bytes.
+def pinned(dispatcher: Function) -> Function:
+    """Pins a kernel to the argument types of its first call, for Python to call on a hot path.
 
-    Calling the result skips numba's type dispatch, which costs ten times what the call does.
+    Later calls skip numba's type dispatch, which for tuples of arrays costs ten times what the call does. They must
+    pass the same types, and only the checked mode verifies that. Other kernels cannot call the result.
     """
-    dispatcher = cast(Any, function)
-    late = list(inspect.signature(dispatcher.py_func).parameters.values())[len(state) :]
-    signature = (*map(numba.typeof, state), *(_LATE_TYPES[parameter.annotation] for parameter in late))
-    return partial(dispatcher.compile(signature), *state)
+    annotations, compiled, first = _annotations(dispatcher), cast(Any, None), cast(Any, None)
+
+    def signature(args: Sequence[Any]) -> tuple[Any, ...]:
+        pairs = zip(annotations, args, strict=True)
+        return tuple(_SCALAR_TYPES.get(annotation) or numba.typeof(arg) for annotation, arg in pairs)
+
+    @wraps(dispatcher, updated=())
+    def call(*args: Any) -> Any:
+        nonlocal compiled, first
+        if compiled is None:
+            first = signature(args)
+            compiled = cast(Any, dispatcher).compile(first)
+        if CHECKED and signature(args) != first:
+            raise TypeError(f"{dispatcher.__name__} is pinned to {first}, and was called with {signature(args)}")
+        return compiled(*args)
+
+    return cast(Function, call)

@@ -1,4 +1,4 @@
-"""Sixteen float32 lanes as one value inside kernels, and other machine operations that numba lacks.
+"""SIMD: sixteen float32 lanes as one value inside kernels, and other machine operations that numba lacks.
 
 LLVM maps the lanes to the CPU's vector registers. `+`, `-`, `*` and `/` work on lanes, and on lanes and a number.
 """
@@ -14,9 +14,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from freshrecall.state.jit.bounds import check_range
 from freshrecall.state.jit.kernel import intrinsic
 
 LANES = 16
+CACHE_LINE = 64  # bytes
 Lanes = Any
 
 _I32 = ir.IntType(32)
@@ -33,13 +35,14 @@ register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, 
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, to: Any) -> Any:
-    """The address of element `index`, counted flat from the array's start, with no bounds check."""
-    return builder.bitcast(
-        builder.gep(context.make_array(kind)(context, builder, array).data, [index]), to.as_pointer()
-    )
+    """A pointer to a `to` at element `index`, counted flat from the array's start."""
+    fields = context.make_array(kind)(context, builder, array)
+    if isinstance(to, ir.VectorType):  # a prefetch may point anywhere
+        check_range(context, builder, index, index.type(to.count), fields.nitems)
+    return builder.bitcast(builder.gep(fields.data, [index]), to.as_pointer())
 
 
-def _spread(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+def _broadcast(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     if kind == _lanes:
         return value
     first = builder.insert_element(_FLOATS(None), context.cast(builder, value, kind, types.float32), _I32(0))
@@ -56,7 +59,7 @@ def _lanewise(generate: Callable[..., Any]) -> Callable[..., Any]:
 
     def typed(_: Any, a: Any, b: Any) -> Any:
         def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return generate(builder, _spread(context, builder, a, args[0]), _spread(context, builder, b, args[1]))
+            return generate(builder, _broadcast(context, builder, a, args[0]), _broadcast(context, builder, b, args[1]))
 
         return _lanes(a, b), code
 
@@ -65,7 +68,7 @@ def _lanewise(generate: Callable[..., Any]) -> Callable[..., Any]:
 
 def _define(operation: Any, method: str) -> None:
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        a, b = (_spread(context, builder, kind, arg) for kind, arg in zip(signature.args, args, strict=True))
+        a, b = (_broadcast(context, builder, kind, arg) for kind, arg in zip(signature.args, args, strict=True))
         return getattr(builder, method)(a, b, flags=_FLAGS)
 
     type_callable(operation)(lambda context: lambda a, b: _lanes if _lanes in (a, b) else None)
@@ -77,17 +80,17 @@ for _operation, _method in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), (
     _define(getattr(operator, _operation), _method)
     _define(getattr(operator, "i" + _operation), _method)
 
-larger = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
-smaller = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+maximum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+minimum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 where_positive = _lanewise(  # b where a > 0, else 0
     lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, _FLOATS(None)), b, _FLOATS(None))
 )
 
 
 @intrinsic
-def spread(_: Any, value: Any) -> Any:
+def broadcast(_: Any, value: Any) -> Any:
     """The number in every lane."""
-    return _lanes(value), lambda context, builder, signature, args: _spread(context, builder, value, args[0])
+    return _lanes(value), lambda context, builder, signature, args: _broadcast(context, builder, value, args[0])
 
 
 @intrinsic
@@ -131,8 +134,8 @@ def _reduction(name: str, *start: Any) -> Callable[..., Any]:
     return intrinsic(typed)
 
 
-total = _reduction("fadd", ir.FloatType()(0))
-peak = _reduction("fmax")
+reduce_sum = _reduction("fadd", ir.FloatType()(0))
+reduce_max = _reduction("fmax")
 
 
 def _polynomial(builder: Any, x: Any, *coefficients: float) -> Any:
@@ -150,8 +153,8 @@ def _unary(generate: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
 
 @_unary
-def root(builder: Any, x: Any) -> Any:
-    """The square root."""
+def sqrt(builder: Any, x: Any) -> Any:
+    """The square sqrt."""
     return _call(builder, "llvm.sqrt.v16f32", _FLOATS, x)
 
 
@@ -191,13 +194,10 @@ def integer_dots(_: Any, codes: Any, row: Any, query: Any) -> Any:
             return builder.sext(builder.load(at, align=1), _INTS)
 
         number = args[1].type
-        asked, start, sums = (
-            [half(query, args[2], number(at), 16) for at in (0, 16)],
-            builder.mul(args[1], number(32)),
-            [],
-        )
+        query_halves = [half(query, args[2], number(at), 16) for at in (0, 16)]
+        start, sums = builder.mul(args[1], number(32)), []
         for at in range(0, 32 * LANES, 16):
-            products = builder.mul(half(codes, args[0], builder.add(start, number(at)), 8), asked[at // 16 % 2])
+            products = builder.mul(half(codes, args[0], builder.add(start, number(at)), 8), query_halves[at // 16 % 2])
             sums.append(_fold(builder, products, products, list(range(0, 16, 2)), 1))
         sums = [builder.add(a, b) for a, b in zip(sums[::2], sums[1::2], strict=True)]
         # Three rounds turn 16 vectors of partial sums into 2 of totals, in the order that AVX2 shuffles fastest.
@@ -215,6 +215,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = _address(context, builder, array, args[0], args[1], ir.IntType(8))
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+        for_reading, into_every_cache, as_data = _I32(0), _I32(3), _I32(1)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, into_every_cache, as_data)
 
     return types.none(array, types.intp), code

@@ -29,7 +29,8 @@ from freshrecall.state.storage.generations import (
     page_key,
     read_pages,
 )
-from freshrecall.state.storage.saved import FORMAT_VERSION, Arrays, DamagedError, Layout, Saved, pages_of, raw_bytes
+from freshrecall.state.storage.saved import FORMAT_VERSION, ArraySpec, DamagedError, Saved, pages_of
+from freshrecall.state.tables.arrays import Arrays, raw_bytes
 
 __all__ = ["CheckpointError", "Checkpoints", "Written"]
 
@@ -119,7 +120,7 @@ class Checkpoints:
         """Stores a state that does not change meanwhile. `replace` keeps no earlier one to fall back on."""
         started = time.perf_counter()
         with self._new_generation() as writer:
-            arrays = {name: StoredArray(saved.layouts[name], writer.add_all(saved.pages(name))) for name in saved}
+            arrays = {name: StoredArray(saved.specs[name], writer.add_all(saved.pages(name))) for name in saved}
             self._commit(writer, Manifest(saved.header, arrays, {}, saved.version), 1 if replace else KEPT)
         return Written(writer.bytes, saved.nbytes, time.perf_counter() - started)
 
@@ -153,11 +154,11 @@ class Checkpoints:
                 for name, array in live.items():
                     raw = raw_bytes(array)
                     patch = writer.add_patch(raw, changed_lines(raw.data, sums.get(name, line_sums(b""))))
-                    arrays[name] = StoredArray(Layout.of(array), pages.get(name, []), patch)
+                    arrays[name] = StoredArray(ArraySpec.of(array), pages.get(name, []), patch)
                 pause = time.perf_counter() - locked
             # 3. Make it durable, in one step.
             self._commit(writer, Manifest(header, arrays, {}, FORMAT_VERSION), KEPT)
-        state_bytes = sum(array.layout.nbytes for array in arrays.values())
+        state_bytes = sum(array.spec.nbytes for array in arrays.values())
         return Written(writer.bytes, state_bytes, time.perf_counter() - started, pause)
 
     def close(self) -> None:
@@ -202,9 +203,9 @@ class Checkpoints:
         return page
 
     def _saved(self, manifest: Manifest) -> Saved:
-        layouts = {name: array.layout for name, array in manifest.arrays.items()}
+        specs = {name: array.spec for name, array in manifest.arrays.items()}
         return Saved(
-            manifest.header, layouts, lambda name: read_pages(manifest.arrays[name], self._fetch), manifest.version
+            manifest.header, specs, lambda name: read_pages(manifest.arrays[name], self._fetch), manifest.version
         )
 
     def _reusable_pages(self) -> dict[bytes, PageRef]:

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from rocksdict import Options, SstFileWriter
 from xxhash import xxh3_128_digest
 
-from freshrecall.state.storage.saved import LINE_BYTES, PAGE_BYTES, DamagedError, Layout, Page, require_version
+from freshrecall.state.storage.saved import LINE_BYTES, PAGE_BYTES, ArraySpec, DamagedError, Page, require_version
 
 MANIFEST_KEY = b"manifest"  # sorts after every page's key
 LINES_PER_PAGE = PAGE_BYTES // LINE_BYTES
@@ -38,8 +38,8 @@ class Patch(Struct):
     tail: bytes  # what follows the last whole line
 
 
-class StoredArray(Struct):
-    layout: Layout
+class StoredArray(Struct, rename={"spec": "layout"}):
+    spec: ArraySpec
     pages: list[PageRef]
     patch: Patch | None = None
 
@@ -133,7 +133,7 @@ def read_pages(array: StoredArray, fetch: Callable[[PageRef], bytes]) -> Iterato
     if array.patch is None:
         yield from map(fetch, array.pages)
         return
-    total, patch = array.layout.nbytes, array.patch
+    total, patch = array.spec.nbytes, array.patch
     changed = np.frombuffer(b"".join(map(fetch, patch.lines)), np.uint32)
     bounds = np.searchsorted(changed, np.arange(total // PAGE_BYTES + 2) * LINES_PER_PAGE).tolist()
     data, waiting = map(fetch, patch.data), b""

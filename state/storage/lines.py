@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from freshrecall.state.jit.kernel import long_kernel
 from freshrecall.state.storage.saved import LINE_BYTES
 
 _WORDS = LINE_BYTES // 8
 _KEYS = np.array([xxh3_64_intdigest(bytes([word])) for word in range(_WORDS + 1)], np.uint64)
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@long_kernel
 def _nh_sums(words: NDArray[np.uint64], keys: NDArray[np.uint64], sums: NDArray[np.uint64]) -> None:
     """Two rounds of NH, the multiply-and-add hash inside UMAC and XXH3, with the keys shifted for the second."""
     half, low = np.uint64(32), np.uint64(0xFFFFFFFF)

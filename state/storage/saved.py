@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -15,16 +15,15 @@ import numpy as np
 from msgspec import Struct
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from numpy.typing import NDArray
-from xxhash import xxh3_128
 
 from freshrecall.state.errors import FreshrecallError
+from freshrecall.state.tables.arrays import Array, Arrays, raw_bytes
+from freshrecall.state.tables.inventory import missing_array
 
 FORMAT_VERSION = 2  # of checkpoints, snapshots and journal entries alike
 PAGE_BYTES = 64 * 1024  # small enough that storing one holds the GIL for tens of microseconds
 LINE_BYTES = 512  # the unit in which a page is corrected if it changes while a checkpoint is written
 
-Array = NDArray[Any]
-Arrays = Mapping[str, Array]
 Document = dict[str, Any]  # a header or a journal entry, as plain values
 Page = bytes | bytearray | memoryview
 
@@ -33,14 +32,14 @@ class DamagedError(FreshrecallError):
     """Stored bytes are missing or fail their checksum."""
 
 
-class Layout(Struct, frozen=True):
+class ArraySpec(Struct, frozen=True):
     """An array's type, written as in a .npy header, and its shape."""
 
     descr: str
     shape: tuple[int, ...]
 
     @classmethod
-    def of(cls, array: Array) -> Layout:
+    def of(cls, array: Array) -> ArraySpec:
         return cls(repr(dtype_to_descr(array.dtype)), array.shape)
 
     @property
@@ -61,42 +60,38 @@ class Saved(Arrays):
     def __init__(
         self,
         header: bytes,
-        layouts: dict[str, Layout],
+        specs: dict[str, ArraySpec],
         pages: Callable[[str], Iterator[Page]],
         version: int = FORMAT_VERSION,
     ) -> None:
         self.version = version  # the format of the header and arrays, which a copy keeps
         self.header = header
-        self.layouts = layouts
+        self.specs = specs
         self.pages = pages  # an array's bytes; every page but the last has PAGE_BYTES
 
     @classmethod
     def of(cls, header: bytes, arrays: Arrays) -> Saved:
-        layouts = {name: Layout.of(array) for name, array in arrays.items()}
-        return cls(header, layouts, lambda name: pages_of(raw_bytes(arrays[name])))
+        specs = {name: ArraySpec.of(array) for name, array in arrays.items()}
+        return cls(header, specs, lambda name: pages_of(raw_bytes(arrays[name])))
 
     @property
     def nbytes(self) -> int:
-        return sum(layout.nbytes for layout in self.layouts.values())
+        return sum(spec.nbytes for spec in self.specs.values())
 
     def __getitem__(self, name: str) -> Array:
-        array = np.empty(self.layouts[name].shape, self.layouts[name].dtype)
-        self.read_into(name, array)
-        return array
-
-    def read_into(self, name: str, array: Array) -> None:
-        """Fills a contiguous array of the saved size, which spares a copy."""
+        array = np.empty(self.specs[name].shape, self.specs[name].dtype)
         for target, page in zip(pages_of(raw_bytes(array)), self.pages(name), strict=True):
             target[:] = page
+        return array
 
     def __contains__(self, name: object) -> bool:
-        return name in self.layouts
+        return name in self.specs
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.layouts)
+        return iter(self.specs)
 
     def __len__(self) -> int:
-        return len(self.layouts)
+        return len(self.specs)
 
 
 class LazyArrays(Arrays):
@@ -125,27 +120,6 @@ class LazyArrays(Arrays):
 
     def __len__(self) -> int:
         return len(self._readers)
-
-
-def missing_array(name: str) -> FreshrecallError:
-    return FreshrecallError(f"The saved state lacks the array {name}. Open it with the build that wrote it")
-
-
-def digest_of(arrays: Arrays) -> str:
-    """A hash of every name and byte."""
-    digest = xxh3_128()
-    for name in sorted(arrays):
-        array = arrays[name]
-        digest.update(f"{name}:{len(array)}:".encode())
-        digest.update(raw_bytes(array).data)
-    return digest.hexdigest()
-
-
-def raw_bytes(array: Array) -> NDArray[np.uint8]:
-    """A view, never a copy."""
-    if not array.flags.c_contiguous or array.dtype.hasobject:
-        raise ValueError("only contiguous arrays of plain values can be stored")
-    return array.reshape(-1).view(np.uint8)
 
 
 def pages_of(raw: NDArray[np.uint8]) -> Iterator[memoryview]:

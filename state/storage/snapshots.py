@@ -18,7 +18,7 @@ import msgspec
 from xxhash import xxh3_128, xxh3_128_digest
 
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.storage.saved import PAGE_BYTES, DamagedError, Layout, Page, Saved, require_version
+from freshrecall.state.storage.saved import PAGE_BYTES, ArraySpec, DamagedError, Page, Saved, require_version
 
 MAGIC = b"freshrecall snapshot\n"
 _PREFIX = struct.Struct(f">{len(MAGIC)}sII")
@@ -27,12 +27,12 @@ _DIGEST_BYTES = 16
 
 class _Index(msgspec.Struct):
     header: bytes
-    layouts: dict[str, Layout]
+    specs: dict[str, ArraySpec] = msgspec.field(name="layouts")
 
 
 def snapshot_chunks(saved: Saved) -> Iterator[Page]:
     """The bytes of a snapshot file."""
-    index = msgspec.msgpack.encode(_Index(saved.header, saved.layouts))
+    index = msgspec.msgpack.encode(_Index(saved.header, saved.specs))
     yield _PREFIX.pack(MAGIC, saved.version, len(index)) + index + xxh3_128_digest(index)
     for name in saved:
         digest = xxh3_128()
@@ -90,7 +90,7 @@ def read_snapshot(path: Path, name: str | None = None) -> Saved:
         first = file.tell()
     try:
         index = msgspec.msgpack.decode(encoded, type=_Index)
-        sizes = {array: layout.nbytes for array, layout in index.layouts.items()}
+        sizes = {array: spec.nbytes for array, spec in index.specs.items()}
     except (ValueError, TypeError, SyntaxError) as error:
         raise damaged(f"its index cannot be read ({error})") from error
     *offsets, end = accumulate((nbytes + _DIGEST_BYTES for nbytes in sizes.values()), initial=first)
@@ -109,4 +109,4 @@ def read_snapshot(path: Path, name: str | None = None) -> Saved:
             if digest.digest() != file.read(_DIGEST_BYTES):
                 raise damaged(f"the array {array} fails its checksum")
 
-    return Saved(index.header, index.layouts, pages, version)
+    return Saved(index.header, index.specs, pages, version)

@@ -9,23 +9,25 @@ from freshrecall.state.jit.kernel import inlined, kernel, long_kernel
 from freshrecall.state.tables.arrays import Array
 from freshrecall.state.tables.ragged import Ragged, resize, row_of
 
-MOST_ITEMS = 1 << 26
-TOP_LEVEL = 63
+_LEVEL_SHIFT, _SECONDS_SHIFT = 26, 32
+_ITEM_MASK, _SECONDS_MASK = (1 << _LEVEL_SHIFT) - 1, 0xFFFFFFFF
+MAX_LEVEL = 63
+_TRIM_SHARE = 8  # a history may exceed its limit by one entry in this many, so that it is not shifted at every event
 
 
 @inlined
 def item_of(entry: int) -> int:
-    return entry & (MOST_ITEMS - 1)
+    return entry & _ITEM_MASK
 
 
 @inlined
 def level_of(entry: int) -> int:
-    return (entry >> 26) & TOP_LEVEL
+    return (entry >> _LEVEL_SHIFT) & MAX_LEVEL
 
 
 @inlined
 def seconds_of(entry: int) -> int:
-    return (entry >> 32) & 0xFFFFFFFF
+    return (entry >> _SECONDS_SHIFT) & _SECONDS_MASK
 
 
 @inlined
@@ -52,11 +54,21 @@ def remember(history: Ragged, user: int, at: int, item: int, level: int, seconds
     if at >= 0:
         _close_gap(entries, at, 1)
         size -= 1
-    elif size >= keep + keep // 8:
+    elif size >= keep + keep // _TRIM_SHARE:
         _close_gap(entries, 0, size - keep)
         size = keep
-    resize(history, user, size + 1, size // 2 + 3)
-    row_of(history, user)[size] = (seconds & 0xFFFFFFFF) << 32 | level << 26 | item
+    resize(history, user, size + 1, size // 2 + 3)  # room grows by half, so that moves get rarer
+    row_of(history, user)[size] = (seconds & _SECONDS_MASK) << _SECONDS_SHIFT | level << _LEVEL_SHIFT | item
+
+
+@inlined
+def remove(history: Ragged, user: int, item: int) -> None:
+    """Takes the item out, if it is there."""
+    entries = row_of(history, user)
+    at = position(entries, item)
+    if at >= 0:
+        _close_gap(entries, at, 1)
+        resize(history, user, len(entries) - 1, 0)
 
 
 @long_kernel
@@ -72,4 +84,4 @@ def drop_items(history: Ragged, users: int, dropped: Array) -> None:
 
 def unpack(entries: Array) -> tuple[Array, Array]:
     """The entries' items and epoch seconds."""
-    return entries & (MOST_ITEMS - 1), (entries >> 32) & 0xFFFFFFFF
+    return entries & _ITEM_MASK, (entries >> _SECONDS_SHIFT) & _SECONDS_MASK

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,25 +10,28 @@ from numba import types
 from numba.core import cgutils
 from numpy.typing import DTypeLike
 
+from freshrecall.state.jit.bounds import check_range
 from freshrecall.state.jit.kernel import intrinsic, kernel, long_kernel
-from freshrecall.state.tables.arrays import Array, Arrays, record, zeros
+from freshrecall.state.tables.arrays import Array, record, zeros
+from freshrecall.state.tables.inventory import Inventory, RowsInUse
 
 SPAN = record(start="i8", size="i4", room="i4")
 _USAGE = record(end="i8", held="i8", cells="i8")  # the arena's used length; the sum of rooms; the sum of sizes
 _SPARE = 1 << 16  # abandoned cells that are not worth a compaction
+_ARENA_FACTOR = 6  # the arena's size over the cells in use: rows have spare room, and leave gaps when they move
 
 
 class Ragged(NamedTuple):
-    cells: Array
-    spans: Array
+    cells: Array  # the arena. Its last cell is never used, and so stays zero
+    spans: Array  # by row
     usage: Array
 
 
-def ragged(arrays: Arrays, name: str, dtype: DTypeLike, rows: int, used: Callable[[], int], most: int) -> Ragged:
+def ragged(inventory: Inventory, name: str, dtype: DTypeLike, rows: int, used: RowsInUse, most: int) -> Ragged:
     """`most` bounds the cells in use at any moment. Spare room and abandoned cells come on top."""
-    usage = arrays.add(f"{name}.usage", 1, _USAGE)
-    cells = arrays.add(f"{name}.cells", 6 * most + 2 * _SPARE, dtype, lambda: int(usage["end"][0]))
-    return Ragged(cells, arrays.adopt(f"{name}.spans", zeros(rows, SPAN), used), usage)
+    usage = inventory.add(f"{name}.usage", 1, _USAGE)
+    cells = inventory.add(f"{name}.cells", _ARENA_FACTOR * most + 2 * _SPARE, dtype, lambda: int(usage["end"][0]))
+    return Ragged(cells, inventory.adopt(f"{name}.spans", zeros(rows, SPAN), used), usage)
 
 
 @intrinsic
@@ -40,12 +42,15 @@ def row_of(_: Any, rows: Any, row: Any) -> Any:
         cells, spans = (
             context.make_array(rows[n])(context, builder, builder.extract_value(args[0], n)) for n in (0, 1)
         )
+        check_range(context, builder, args[1], args[1].type(1), spans.nitems)
         span = builder.gep(spans.data, [args[1]])
         start, size = (
             builder.load(cgutils.get_record_member(builder, span, SPAN.fields[name][1], ir.IntType(bits)))  # type: ignore[index]
             for name, bits in (("start", 64), ("size", 32))
         )
-        cells.data, cells.nitems = builder.gep(cells.data, [start]), builder.zext(size, start.type)
+        size = builder.zext(size, start.type)
+        check_range(context, builder, start, size, cells.nitems)
+        cells.data, cells.nitems = builder.gep(cells.data, [start]), size
         cells.shape = cgutils.pack_array(builder, [cells.nitems])
         return cells._getvalue()
 
@@ -60,6 +65,8 @@ def resize(rows: Ragged, row: int, size: int, spare: int) -> None:
     for at in range(span.start + size, span.start + span.size):
         cells[at] = blank
     if size > span.room:
+        if usage.end + size + spare >= len(cells):
+            raise MemoryError("a ragged array's arena is full")
         for offset in range(span.size):
             cells[usage.end + offset] = cells[span.start + offset]
             cells[span.start + offset] = blank
@@ -68,6 +75,12 @@ def resize(rows: Ragged, row: int, size: int, spare: int) -> None:
         usage.end += span.room
     usage.cells += size - span.size
     span.size = size
+
+
+def read_row(rows: Ragged, row: int) -> Array:
+    """`row_of`, for Python."""
+    start, size, _ = rows.spans[row].item()
+    return rows.cells[start : start + size]
 
 
 @kernel

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from itertools import compress
-
 import msgspec
 import numpy as np
 from msgspec import Struct
@@ -129,6 +127,6 @@ def _select(records: list[Record], wanted: list[bool]) -> list[Record]:
         position += len(mask)
         if any(mask):
             if isinstance(record, Events):
-                record = Events(*(list(compress(column, mask)) for column in msgspec.structs.astuple(record)))
+                record = record.where(mask)
             selected.append(record)
     return selected

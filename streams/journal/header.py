@@ -9,7 +9,8 @@ from freshrecall.models.settings import ModelSettings
 from freshrecall.models.version import MODEL_VERSION
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.storage.migrations import migrated_state
-from freshrecall.state.storage.saved import Arrays, Saved
+from freshrecall.state.storage.saved import Saved
+from freshrecall.state.tables.arrays import Arrays
 
 
 class Header(Struct, kw_only=True):

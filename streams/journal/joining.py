@@ -7,12 +7,14 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from freshrecall.models.channels.registry import with_versions
 from freshrecall.models.settings import ModelSettings
 from freshrecall.models.version import MODEL_VERSION
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.storage.checkpoints import Checkpoints
-from freshrecall.state.storage.saved import DamagedError, digest_of
+from freshrecall.state.storage.saved import DamagedError
 from freshrecall.state.storage.snapshots import read_snapshot
+from freshrecall.state.tables.inventory import digest_of
 from freshrecall.streams.journal.entries import Start
 from freshrecall.streams.journal.follower import Follower
 from freshrecall.streams.journal.header import Header, open_state
@@ -34,7 +36,7 @@ class Joining:
     def __init__(
         self, cluster: Cluster, follower: Follower, topic: str, topic_id: str, settings: ModelSettings
     ) -> None:
-        self._cluster, self._follower, self._settings = cluster, follower, settings
+        self._cluster, self._follower, self._settings = cluster, follower, with_versions(settings)
         self._topic, self._topic_id = topic, topic_id
 
     def join(self, store: Checkpoints, peers: Sequence[str], download: Callable[[str, Path], None]) -> Replica:

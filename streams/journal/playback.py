@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
 from freshrecall.models.records import Events, Request
 from freshrecall.models.settings import ModelSettings
 from freshrecall.streams.journal.header import Header, open_state
@@ -43,4 +45,6 @@ def resumed(saved: Saved, settings: ModelSettings) -> Engine:
     from freshrecall.models.engine import Engine
 
     header, arrays = open_state(saved)
-    return Engine(header.settings if settings == ModelSettings() else settings, arrays)
+    if settings == ModelSettings():
+        return Engine(header.settings, arrays)
+    return Engine(structs.replace(settings, channel_versions=header.settings.channel_versions), arrays)

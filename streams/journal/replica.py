@@ -15,7 +15,8 @@ from freshrecall.models.records import Change, Events
 from freshrecall.models.settings import ModelSettings
 from freshrecall.models.version import MODEL_VERSION
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.storage.saved import Arrays, Saved
+from freshrecall.state.storage.saved import Saved
+from freshrecall.state.tables.arrays import Arrays
 from freshrecall.streams.journal.engine_lock import BUSY_READS, FairLock, Slicer
 from freshrecall.streams.journal.entries import Block, Configure, Entry, Record, Upgrade, follows, take_new
 from freshrecall.streams.journal.header import Header, open_state
@@ -130,8 +131,15 @@ def _joined(runs: list[Events]) -> Events:
 
 
 def differences(old: ModelSettings, new: ModelSettings) -> str:
-    before, after = msgspec.to_builtins(old), msgspec.to_builtins(new)
-    before["channels"], after["channels"] = sorted(set(old.channels)), sorted(set(new.channels))
-    shown = msgspec.json.encode
-    changed = [name for name in before if before[name] != after[name]]
-    return "; ".join(f"{name}: {shown(before[name]).decode()} -> {shown(after[name]).decode()}" for name in changed)
+    """Each key of `[model]` that differs, with both values. Empty if there is none."""
+    before, after = _shown_by_key(old), _shown_by_key(new)
+    changed = [key for key in before | after if before.get(key) != after.get(key)]
+    return "; ".join(f"{key}: {before.get(key, 'default')} -> {after.get(key, 'default')}" for key in changed)
+
+
+def _shown_by_key(settings: ModelSettings) -> dict[str, str]:
+    values = msgspec.to_builtins(settings) | {"channels": sorted(set(settings.channels))}
+    del values["channel_versions"]  # the engine refuses any but those installed
+    for channel, config in values.pop("channel_configs").items():
+        values |= {f"{channel}.{key}": value for key, value in config.items()}
+    return {key: msgspec.json.encode(value, order="sorted").decode() for key, value in values.items()}

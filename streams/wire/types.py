@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, get_args
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
+from freshrecall.models.channel_names import ChannelName
 from freshrecall.models.records import MAX_ID_BYTES, MAX_K
-from freshrecall.models.settings import ChannelName
 from freshrecall.state.errors import FreshrecallError
 
 MAX_RECORD_BYTES = 512 * 1024  # half of Kafka's default, so that a record fits in a journal block

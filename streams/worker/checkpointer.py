@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable
 
 from freshrecall.state.storage.checkpoints import CheckpointError, Checkpoints
-from freshrecall.state.storage.saved import Arrays, Saved
+from freshrecall.state.storage.saved import Saved
+from freshrecall.state.tables.arrays import Arrays
 from freshrecall.streams.journal.replica import Replica
 from freshrecall.streams.worker.settings import WorkerSettings
 from freshrecall.streams.worker.status import CheckpointStatus

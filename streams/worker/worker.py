@@ -161,9 +161,10 @@ class Worker:
             pipeline.step()
 
     def _agree_on_settings(self, pipeline: Pipeline) -> None:
+        from freshrecall.models.channels.registry import with_versions
         from freshrecall.streams.journal.replica import differences
 
-        replica, mine = pipeline.replica, self.settings.model
+        replica, mine = pipeline.replica, with_versions(self.settings.model)
         if self.stopping or not (change := differences(replica.engine.settings, mine)):
             return
         if not self._change_settings:

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from freshrecall.models.channel_names import CHANNEL_NAMES
 from freshrecall.models.records import Request
-from freshrecall.models.settings import CHANNEL_NAMES, Profile
-from tests.support.engines import ask, engine_with, feed, mixed_records
+from freshrecall.models.settings import Profile
+from freshrecall.ops.testing.engines import TIGHT, ask, differing_arrays, engine_with, feed, mixed_records
 
-TIGHT = {"max_users": 64, "max_items": 128, "max_features": 128, "max_history": 900, "retry_window": 64}
 RECORDS = mixed_records(0, 4500)
 
 
@@ -43,8 +43,7 @@ def test_cuts_requests_and_reloads_do_not_change_the_state(uninterrupted, cuts, 
         pester(engine, random)
         if random.random() < 3 / len(bounds):
             engine = engine_with(*CHANNEL_NAMES, saved=engine.arrays(), **TIGHT)
-    ours, theirs = engine.arrays(), uninterrupted.arrays()
-    assert [name for name in theirs if ours[name].tobytes() != theirs[name].tobytes()] == []
+    assert differing_arrays(engine, uninterrupted) == []
     assert engine.digest() == uninterrupted.digest()
     assert engine.lists(engine.user_ids()) == uninterrupted.lists(uninterrupted.user_ids())
 

@@ -1,16 +1,15 @@
 """Floors on candidate quality: on simulated traffic always, and on the real logs where they are beside the checkout."""
 
 import json
-import os
-import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from freshrecall.models.settings import CHANNEL_NAMES
-from tests.support.engines import ask, shop_engine
+from freshrecall.models.channel_names import CHANNEL_NAMES
+from freshrecall.ops.testing.engines import ask, shop_engine
+from tests.support.programs import run
 
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 REQUIRED = {"yoochoose-100k": 0.565, "deskdrop": 0.795, "ml-100k": 0.335, "movietweetings-100k": 0.345}
@@ -45,14 +44,11 @@ def test_live_recall_agrees_with_asking_from_outside(simulated):
     assert np.mean([trial["blend"] for trial in engine.take_trials()]) == pytest.approx(np.mean(hits), abs=0.01)
 
 
-if (SHARED / "quality").exists():
-
-    @pytest.mark.parametrize("log", [log for log in REQUIRED if (SHARED / "data" / log).exists()])
-    def test_default_settings_meet_the_required_recall(log):
-        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-        command = [sys.executable, "-B", SHARED / "quality" / "scorecard.py", SHARED / "data" / log]
-        result = json.loads(
-            subprocess.run(command, env=os.environ | {"PATH": path}, capture_output=True, check=True).stdout
-        )
-        assert result["recall@20"] >= REQUIRED[log]
-        assert result["seen items offered"] == 0
+@pytest.mark.parametrize("log", REQUIRED)
+def test_default_settings_meet_the_required_recall(log):
+    if not (SHARED / "data" / log).exists():
+        pytest.skip(f"the log {log} may not be redistributed, and is not in {SHARED / 'data'}")
+    command = [sys.executable, "-B", SHARED / "quality" / "scorecard.py", SHARED / "data" / log]
+    result = json.loads(run(*command, check=True, timeout=None).stdout)
+    assert result["recall@20"] >= REQUIRED[log]
+    assert result["seen items offered"] == 0

@@ -1,11 +1,9 @@
 """What months of traffic do: caps, reuse, decay, bots, retries and forgetting."""
 
-import numpy as np
-
+from freshrecall.models.channel_names import CHANNEL_NAMES
 from freshrecall.models.records import Forget, ItemRecord, UserRecord
-from freshrecall.models.settings import CHANNEL_NAMES
 from freshrecall.models.store.shared import TICK
-from tests.support.engines import START, ask, engine_with, events, shop_engine
+from freshrecall.ops.testing.engines import START, ask, engine_with, events, non_finite, shop_engine
 
 DAY = 86_400_000
 
@@ -49,7 +47,7 @@ def test_decay_survives_decades_and_late_events_do_not_trend():
         rows = [(f"u{year}-{n // 2}", f"hit{year}" if n % 2 else f"i{n % 14}") for n in range(200)]
         engine.learn(events(*rows, start=START + year * 365 * DAY))
     assert ask(engine, "stranger").items[0] == "hit49"
-    assert all(np.isfinite(array).all() for array in engine.arrays().values() if array.dtype.kind == "f")
+    assert non_finite(engine.arrays()) == []
     clock = engine.stats().clock
     assert engine.learn(events(("late", "i0"), ("late", "antique"), start=0)) == 2
     assert engine.stats().clock == clock
@@ -85,7 +83,7 @@ def test_a_forgotten_user_leaves_no_id_history_features_or_vectors():
     items = [record.item for record in shop.catalogue()][:6]
     engine.change([UserRecord("secret-name", {"street": "secretstreet"})])
     engine.learn(events(*zip(["secret-name"] * 6, items, ["click"] * 4 + ["impression", "dislike"], strict=True)))
-    row, users = engine.world.users.find("secret-name"), len(engine.arrays()["users.rows"])
+    row, users = engine.store.users.find("secret-name"), len(engine.arrays()["users.rows"])
     assert any(b"secret" in array.tobytes() for array in engine.arrays().values())
     engine.change([Forget("secret-name")])
     for name, array in engine.arrays().items():

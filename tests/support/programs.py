@@ -17,4 +17,4 @@ def run(*command, env=None, **options):
     """Runs a command with this Python's scripts, `freshrecall` among them, first on the PATH."""
     path = {"PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"], "no_proxy": "127.0.0.1"}
     env = os.environ | path | (env or {})
-    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=120, **options)
+    return subprocess.run(command, env=env, capture_output=True, text=True, **{"timeout": 120} | options)

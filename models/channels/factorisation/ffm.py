@@ -6,38 +6,34 @@ an item field has a block of dimensions, and two more blocks join the item's id 
 
 from __future__ import annotations
 
-from itertools import product
-
 import numpy as np
 
-from freshrecall.models.channels.base import Wiring
-from freshrecall.models.channels.factorisation.bags import HISTORY, ITEM_FEATURE, ITEM_ID, USER_FEATURE, USER_ID
-from freshrecall.models.channels.factorisation.machine import FactorisationChannel, Layout
+from freshrecall.models.channels.factorisation.bags import FIELDS, HISTORY, ITEM_FEATURE, ITEM_ID, USER_FEATURE, USER_ID
+from freshrecall.models.channels.factorisation.machine import FactorisationMachine, Interactions
 from freshrecall.models.nn.embeddings import WIDTH
+from freshrecall.state.tables.arrays import zeros
 
-# Dimensions by pair of fields. Ids carry the most, so they get the most.
-_PAIRS = dict(zip(product((USER_ID, HISTORY, USER_FEATURE), (ITEM_ID, ITEM_FEATURE)), (6, 2, 13, 3, 2, 1), strict=True))
-_OWN = 2
-
-
-def layout() -> Layout:
-    masks, shared, own = (
-        np.zeros((ITEM_FEATURE + 1, WIDTH), np.float32),
-        np.zeros(WIDTH, np.float32),
-        np.zeros(WIDTH, np.float32),
-    )
-    partner, start = np.arange(WIDTH), 0
-    for fields, size in _PAIRS.items():
-        masks[fields, start : start + size] = shared[start : start + size] = 1
-        start += size
-    of_id, of_features = np.arange(start, start + _OWN), np.arange(start + _OWN, start + 2 * _OWN)
-    masks[ITEM_ID, of_id] = masks[ITEM_FEATURE, of_features] = own[of_id] = own[of_features] = 1
-    partner[of_id], partner[of_features] = of_features, of_id
-    return Layout(masks, shared, own, partner)
+# Ids carry the most, so they get the most.
+_DIMENSIONS = {
+    (USER_ID, ITEM_ID): 6,
+    (USER_ID, ITEM_FEATURE): 2,
+    (HISTORY, ITEM_ID): 13,
+    (HISTORY, ITEM_FEATURE): 3,
+    (USER_FEATURE, ITEM_ID): 2,
+    (USER_FEATURE, ITEM_FEATURE): 1,
+}
+_OWN_DIMENSIONS = 2  # of the item's id for its features, and as many the other way
 
 
-class FFM(FactorisationChannel):
-    name = "ffm"
-
-    def __init__(self, wiring: Wiring) -> None:
-        super().__init__(wiring, layout())
+class FFM(FactorisationMachine):
+    @staticmethod
+    def interactions() -> Interactions:
+        masks, shared, own, partner, start = zeros((FIELDS, WIDTH)), zeros(WIDTH), zeros(WIDTH), np.arange(WIDTH), 0
+        for fields, size in _DIMENSIONS.items():
+            masks[fields, start : start + size] = shared[start : start + size] = 1
+            start += size
+        of_id = np.arange(start, start + _OWN_DIMENSIONS)
+        of_features = of_id + _OWN_DIMENSIONS
+        masks[ITEM_ID, of_id] = masks[ITEM_FEATURE, of_features] = own[of_id] = own[of_features] = 1
+        partner[of_id], partner[of_features] = of_features, of_id
+        return Interactions(masks, shared, own, partner)

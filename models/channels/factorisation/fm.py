@@ -9,16 +9,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from freshrecall.models.channels.base import Wiring
-from freshrecall.models.channels.factorisation.bags import ITEM_FEATURE
-from freshrecall.models.channels.factorisation.machine import LINEAR, FactorisationChannel, Layout
+from freshrecall.models.channels.factorisation.bags import FIELDS
+from freshrecall.models.channels.factorisation.machine import LINEAR, FactorisationMachine, Interactions
 from freshrecall.models.nn.embeddings import WIDTH
 
 
-class FM(FactorisationChannel):
-    name = "fm"
-
-    def __init__(self, wiring: Wiring) -> None:
+class FM(FactorisationMachine):
+    @staticmethod
+    def interactions() -> Interactions:
+        """Every field uses every latent dimension, and each dimension meets itself."""
         latent = (np.arange(WIDTH) < LINEAR).astype(np.float32)
-        layout = Layout(np.tile(latent, (ITEM_FEATURE + 1, 1)), latent, latent, np.arange(WIDTH))
-        super().__init__(wiring, layout)
+        return Interactions(np.tile(latent, (FIELDS, 1)), shared=latent, own=latent, partner=np.arange(WIDTH))

@@ -7,134 +7,173 @@ The loss is `-log sigmoid(score(positive) - score(negative))` for each negative.
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from typing import NamedTuple
 
 import numpy as np
 
-from freshrecall.models.ann import index as ivf
-from freshrecall.models.channels.base import Wiring
+from freshrecall.models.ann.updates import IndexWriter, set_vector
+from freshrecall.models.channels.config import Proposals
 from freshrecall.models.channels.factorisation.bags import (
     BAGS,
+    FIRST_NEGATIVE,
     ITEM_ID,
+    POSITIVE,
+    USER,
+    BagConfig,
     Bags,
-    bags,
+    bag_tables,
     descend_bags,
-    pool_bag,
+    initialise_bags,
+    new_bags,
     put_example,
     put_item,
     put_user,
-    set_slopes,
-    start_rows,
+    sum_bag,
+    sum_bag_backward,
 )
-from freshrecall.models.channels.vector import VectorChannel
+from freshrecall.models.channels.search import Search
+from freshrecall.models.channels.setup import ChannelSetup
+from freshrecall.models.channels.vector import RefreshPerTick, VectorChannel
 from freshrecall.models.nn.embeddings import WIDTH
-from freshrecall.models.nn.network import add_scaled, dot, set_scaled
+from freshrecall.models.nn.linalg import add_scaled, dot, set_scaled
 from freshrecall.models.pool.candidates import Pool
-from freshrecall.models.training.observe import Examples
-from freshrecall.state.jit.kernel import bind, f32, kernel, long_kernel
+from freshrecall.models.training.examples import MAX_GRADIENT_WEIGHT, Examples
+from freshrecall.state.jit.kernel import f32, inlined, kernel, long_kernel, pinned
 from freshrecall.state.tables.arrays import Array, zeros
 
 LINEAR = WIDTH - 1
+_MAX_MARGIN = 20.0  # bounding it keeps the gradient of a badly ranked pair at 1, where an overflow would give NaN
 
 
-class Layout(NamedTuple):
+class MachineConfig(BagConfig, frozen=True, kw_only=True):
+    """It repeats the fields of `VectorConfig`, since a Struct can have only one base."""
+
+    proposals: Proposals = 32
+    refresh_per_tick: RefreshPerTick = 64
+
+
+class Interactions(NamedTuple):
     """Which dimensions meet which. An item's own terms are half of `sum of sums[k] * sums[partner[k]] * own[k]`."""
 
     masks: Array  # by field: the dimensions that its embeddings use
     shared: Array  # 1 where user and item vectors meet
-    own: Array
+    own: Array  # 1 where an item's features meet each other
     partner: Array
 
 
 class Machine(NamedTuple):
+    """One thread's scratch, with the model that it refers to."""
+
     bags: Bags
-    layout: Layout
-    vectors: Array  # by bag
-    work: Array
+    interactions: Interactions
+    vectors: Array  # by bag: as exported
+    of_user: Array  # gradients
+    of_sums: Array
+    of_squares: Array
 
 
 @kernel
-def embed(machine: Machine, bag: int) -> None:
+def _embed(machine: Machine, bag: int) -> None:
     """Sets the bag's exported vector."""
-    layout, out, sums, squares = machine.layout, machine.vectors[bag], machine.bags.sums[bag], machine.bags.squares[bag]
-    pool_bag(machine.bags, bag, layout.masks)
-    own = f32(0)
+    meet, out, own = machine.interactions, machine.vectors[bag], f32(0)
+    sum_bag(machine.bags, bag, meet.masks)
+    sums, squares = machine.bags.sums[bag], machine.bags.squares[bag]
     for k in range(WIDTH):
-        out[k] = sums[k] * layout.shared[k]
-        own += layout.own[k] * (sums[k] * sums[layout.partner[k]] - (squares[k] if layout.partner[k] == k else 0))
-    out[LINEAR] = sums[LINEAR] + own / 2 if bag else 1
+        out[k] = sums[k] * meet.shared[k]
+        own += meet.own[k] * (sums[k] * sums[meet.partner[k]] - (squares[k] if meet.partner[k] == k else 0))
+    out[LINEAR] = 1 if bag == USER else sums[LINEAR] + own / 2
 
 
-@inlined  # as a kernel, it rounded differently in a process that compiled it and in one that loaded it from the cache
+@inlined
+def _score_backward(machine: Machine, bag: int, of_score: float) -> None:
+    """From the gradient of an item's score to those of its embeddings. Adds to the gradient of the user's vector."""
+    meet, sums = machine.interactions, machine.bags.sums[bag]
+    add_scaled(machine.of_user, machine.vectors[bag], of_score)
+    for k in range(WIDTH):
+        machine.of_sums[k] = of_score * (machine.vectors[USER, k] + meet.own[k] * sums[meet.partner[k]])
+        machine.of_squares[k] = -of_score * meet.own[k] / 2 if meet.partner[k] == k else 0
+    sum_bag_backward(machine.bags, bag, meet.masks, machine.of_sums, machine.of_squares)
+
+
+@kernel
 def triple_loss(machine: Machine, count: int, weight: float) -> float:
-    """The loss over the filled bags. Leaves its gradients in `bags.slopes`."""
-    layout, vectors = machine.layout, machine.vectors
-    of_user, of_sums, of_squares = machine.work[0], machine.work[1], machine.work[2]
+    """The loss over the filled bags. Leaves its gradients in `bags.gradients`."""
+    vectors, loss, of_positive = machine.vectors, 0.0, 0.0
     for bag in range(count):
-        embed(machine, bag)
-    of_user[:] = 0
-    loss = pull = 0.0
-    for bag in range(count - 1, 0, -1):
-        slope = -pull
-        if bag > 1:
-            margin = dot(vectors[0], vectors[1]) - dot(vectors[0], vectors[bag])
-            # Bounding the exponent keeps the slope of a badly ranked pair at 1, not 0.
-            odds = np.exp(min(max(-margin, -20.0), 20.0))
-            slope = weight * odds / (1 + odds)
-            loss, pull = loss + weight * np.log1p(odds), pull + slope
-        add_scaled(of_user, vectors[bag], slope)
-        sums = machine.bags.sums[bag]
-        for k in range(WIDTH):
-            of_sums[k] = slope * (vectors[0, k] + layout.own[k] * sums[layout.partner[k]])
-            of_squares[k] = -slope * layout.own[k] / 2 if layout.partner[k] == k else 0
-        set_slopes(machine.bags, bag, layout.masks, of_sums, of_squares)
-    of_user[LINEAR], of_squares[:] = 0, 0
-    set_slopes(machine.bags, 0, layout.masks, of_user, of_squares)
+        _embed(machine, bag)
+    machine.of_user[:] = 0
+    for bag in range(FIRST_NEGATIVE, count):
+        margin = dot(vectors[USER], vectors[POSITIVE]) - dot(vectors[USER], vectors[bag])
+        odds = np.exp(min(max(-margin, -_MAX_MARGIN), _MAX_MARGIN))
+        of_negative = weight * odds / (1 + odds)
+        loss, of_positive = loss + weight * np.log1p(odds), of_positive - of_negative
+        _score_backward(machine, bag, of_negative)
+    _score_backward(machine, POSITIVE, of_positive)
+    machine.of_user[LINEAR], machine.of_squares[:] = 0, 0
+    sum_bag_backward(machine.bags, USER, machine.interactions.masks, machine.of_user, machine.of_squares)
     return loss
 
 
 @kernel
-def _publish(machine: Machine, index: ivf.Index, item: int) -> None:
-    put_item(machine.bags, 1, item)
-    start_rows(machine.bags, 1, 2)
-    embed(machine, 1)
-    ivf.update(index, item, machine.vectors[1])
+def _export(machine: Machine, writer: IndexWriter, item: int) -> None:
+    put_item(machine.bags, POSITIVE, item)
+    initialise_bags(machine.bags, POSITIVE, POSITIVE + 1)
+    _embed(machine, POSITIVE)
+    set_vector(writer, item, machine.vectors[POSITIVE])
 
 
+@pinned
 @kernel
-def _refresh(machine: Machine, index: ivf.Index, items: Array, count: int) -> None:
-    for item in items[:count]:
-        _publish(machine, index, item)
+def _refresh(machine: Machine, writer: IndexWriter, items: Array) -> None:
+    for item in items:
+        _export(machine, writer, item)
 
 
+@pinned
 @long_kernel
-def _learn(machine: Machine, index: ivf.Index, examples: Examples) -> None:
-    for n in range(examples.size[0]):
-        row = examples.rows[n]
+def _learn(machine: Machine, writer: IndexWriter, examples: Examples) -> None:
+    for n, row in enumerate(examples.rows):
         if row.kept:
             count = put_example(machine.bags, examples, n)
-            triple_loss(machine, count, min(row.weight, 4.0))
+            triple_loss(machine, count, min(row.weight, MAX_GRADIENT_WEIGHT))
             descend_bags(machine.bags, count)
-            _publish(machine, index, row.item)
-            if examples.negatives[n, 0]:
-                _publish(machine, index, examples.negatives[n, 0])
+            _export(machine, writer, row.item)
+            if examples.negatives[n, 0]:  # the other negatives wait for upkeep
+                _export(machine, writer, examples.negatives[n, 0])
 
 
+@pinned
 @kernel
 def _embed_query(machine: Machine, pool: Pool, out: Array) -> None:
     put_user(machine.bags, pool.query[0].user, pool.seeds[: pool.query[0].depth])
-    embed(machine, 0)
-    set_scaled(out, machine.vectors[0], 1.0)
+    _embed(machine, USER)
+    set_scaled(out, machine.vectors[USER], 1.0)
 
 
-class FactorisationChannel(VectorChannel):
+class FactorisationMachine(VectorChannel):
+    config: MachineConfig  # type: ignore[assignment]
     needs_negatives = True
 
-    def __init__(self, wiring: Wiring, layout: Layout) -> None:
-        super().__init__(wiring)
-        layout.masks[ITEM_ID:, LINEAR] = 1
-        sides = bags(wiring.world, self.name)
-        self.machine = machine = Machine(sides, layout, zeros((BAGS, WIDTH)), zeros((3, WIDTH)))
-        self.learn = bind(_learn, machine, self.index, wiring.examples)
-        self.refresh = bind(_refresh, machine, self.index, self.stale)
-        self.embed_query = bind(_embed_query, machine, wiring.pool, self.vector)
+    def __init__(self, setup: ChannelSetup) -> None:
+        super().__init__(setup)
+        self._tables, self._interactions = bag_tables(setup), self.interactions()
+        self._interactions.masks[ITEM_ID:, LINEAR] = 1  # a user's linear weights would change no ranking
+        self.machine = self.new_model_scratch()  # the learning thread's
+
+    @staticmethod
+    @abstractmethod
+    def interactions() -> Interactions: ...
+
+    def new_model_scratch(self) -> Machine:
+        gradients = zeros(WIDTH), zeros(WIDTH), zeros(WIDTH)
+        return Machine(new_bags(self._tables), self._interactions, zeros((BAGS, WIDTH)), *gradients)
+
+    def learn(self, examples: Examples) -> None:
+        _learn(self.machine, self.writer, examples)
+
+    def refresh(self, items: Array) -> None:
+        _refresh(self.machine, self.writer, items)
+
+    def embed_query(self, search: Search) -> None:
+        _embed_query(search.scratch.model, search.pool, search.scratch.vector)

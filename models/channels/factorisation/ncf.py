@@ -7,12 +7,8 @@ The elementwise product gives it the paper's generalised matrix factorisation as
 
 from __future__ import annotations
 
-from freshrecall.models.channels.base import Wiring
 from freshrecall.models.channels.factorisation.rescoring import RescoringChannel
 
 
 class NCF(RescoringChannel):
-    name = "ncf"
-
-    def __init__(self, wiring: Wiring) -> None:
-        super().__init__(wiring, bi_interaction=False)
+    bi_interaction = False

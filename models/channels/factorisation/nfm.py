@@ -7,12 +7,8 @@ The products are elementwise, over the user's id, recent items and features and 
 
 from __future__ import annotations
 
-from freshrecall.models.channels.base import Wiring
 from freshrecall.models.channels.factorisation.rescoring import RescoringChannel
 
 
 class NFM(RescoringChannel):
-    name = "nfm"
-
-    def __init__(self, wiring: Wiring) -> None:
-        super().__init__(wiring, bi_interaction=True)
+    bi_interaction = True

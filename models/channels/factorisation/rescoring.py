@@ -6,158 +6,180 @@ softmax over the positive and the sampled negatives.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from freshrecall.models.channels.base import Channel, Input, Place, Wiring
+from freshrecall.models.channels.base import Channel, Input
+from freshrecall.models.channels.config import NetworkLearningRate
 from freshrecall.models.channels.factorisation.bags import (
     BAGS,
-    ITEM_FEATURE,
+    FIELDS,
+    POSITIVE,
+    USER,
+    BagConfig,
     Bags,
-    bags,
+    bag_tables,
     descend_bags,
-    pool_bag,
+    new_bags,
     put_example,
     put_item,
     put_user,
-    set_slopes,
+    sum_bag,
+    sum_bag_backward,
 )
+from freshrecall.models.channels.search import Search
+from freshrecall.models.channels.setup import ChannelSetup
+from freshrecall.models.nn.adam import PLANES, VALUE
 from freshrecall.models.nn.embeddings import WIDTH
+from freshrecall.models.nn.linalg import add_scaled, softmax
 from freshrecall.models.nn.network import (
+    Activations,
     Scorer,
-    adam,
-    add_scaled,
-    initial_parameters,
-    input_slopes,
-    logits,
+    activations,
+    input_gradients,
     network,
-    scorer_gradients,
-    softmax,
+    scorer_backward,
+    scorer_forward,
+    scorer_step,
 )
-from freshrecall.models.pool.candidates import POOL, Pool
-from freshrecall.models.training.observe import Examples
-from freshrecall.state.jit.kernel import bind, inlined, kernel, long_kernel
+from freshrecall.models.pool.candidates import POOL_SIZE, Pool
+from freshrecall.models.training.examples import MAX_GRADIENT_WEIGHT, Examples
+from freshrecall.state.jit.kernel import inlined, kernel, long_kernel, pinned
 from freshrecall.state.jit.simd import LANES
 from freshrecall.state.tables.arrays import Array, zeros
 
 _HIDDEN = 32
-_RATE = 3e-4
+_OUTPUT_SCALE = 0.1  # of the network's first weights, so that the linear path leads at first
+_PRODUCT, _USER, _ITEM = 0, WIDTH, 2 * WIDTH  # where each part of the input begins, without bi-interaction
+
+
+class RescorerConfig(BagConfig, frozen=True, kw_only=True):
+    network_learning_rate: NetworkLearningRate = 3e-4
 
 
 class Rescorer(NamedTuple):
+    """One thread's scratch, with the model that it refers to."""
+
     bags: Bags
     scorer: Scorer
-    steps: Array
-    bi_interaction: bool  # the input is all pairwise products pooled; if not, the user, the item and their product
-    masks: Array  # scratch from here on
-    x: Array
-    out: Array
-    chances: Array
-    x_slopes: Array
-    work: Array
+    bi_interaction: bool
+    masks: Array  # all ones: every field uses every dimension
+    layers: Activations
+
+
+class Gradients(NamedTuple):
+    """The learning thread's scratch."""
+
+    probabilities: Array
+    of_x: Array
+    of_user: Array
+    of_user_squares: Array
+    of_item: Array
+    of_item_squares: Array
 
 
 @inlined
 def _set_input(model: Rescorer, bag: int, x: Array) -> None:
-    pool_bag(model.bags, bag, model.masks)
-    user, item, squares = model.bags.sums[0], model.bags.sums[bag], model.bags.squares
+    sum_bag(model.bags, bag, model.masks)
+    user, item, squares = model.bags.sums[USER], model.bags.sums[bag], model.bags.squares
     for k in range(WIDTH):
         if model.bi_interaction:
-            x[k] = ((user[k] + item[k]) ** 2 - squares[0, k] - squares[bag, k]) / 2
+            x[k] = ((user[k] + item[k]) ** 2 - squares[USER, k] - squares[bag, k]) / 2
         else:
-            x[k], x[WIDTH + k], x[2 * WIDTH + k] = user[k] * item[k], user[k], item[k]
+            x[_PRODUCT + k], x[_USER + k], x[_ITEM + k] = user[k] * item[k], user[k], item[k]
+
+
+@inlined
+def _input_backward(model: Rescorer, g: Gradients, bag: int) -> None:
+    """From `of_x` to the gradients of the item's embeddings. Adds to those of the user's sums."""
+    user, item = model.bags.sums[USER], model.bags.sums[bag]
+    for k in range(WIDTH):
+        if model.bi_interaction:
+            g.of_item[k], g.of_item_squares[k] = g.of_x[k] * (user[k] + item[k]), -g.of_x[k] / 2
+            g.of_user[k] += g.of_item[k]
+            g.of_user_squares[k] += g.of_item_squares[k]
+        else:
+            g.of_item[k] = g.of_x[_PRODUCT + k] * user[k] + g.of_x[_ITEM + k]
+            g.of_user[k] += g.of_x[_PRODUCT + k] * item[k] + g.of_x[_USER + k]
+    sum_bag_backward(model.bags, bag, model.masks, g.of_item, g.of_item_squares)
 
 
 @kernel
-def softmax_loss(model: Rescorer, count: int, weight: float) -> float:
-    """The loss over the filled bags. Leaves its gradients in `bags.slopes` and the scorer."""
-    sums, slopes, items = model.bags.sums, model.x_slopes, count - 1
-    of_user, of_user_squares, of_item, of_squares = model.work[0], model.work[1], model.work[2], model.work[3]
-    pool_bag(model.bags, 0, model.masks)
+def softmax_loss(model: Rescorer, g: Gradients, count: int, weight: float) -> float:
+    """The loss over the filled bags. Leaves its gradients in `bags.gradients` and the scorer."""
+    layers, items = model.layers, count - POSITIVE
+    sum_bag(model.bags, USER, model.masks)
     for n in range(items):
-        _set_input(model, n + 1, model.x[n])
-    logits(model.scorer, model.x, items, model.out)
+        _set_input(model, POSITIVE + n, layers.x[n])
+    scorer_forward(model.scorer, layers, items)
     for n in range(items):
-        model.chances[n] = model.out[n, 0]
-    softmax(model.chances, items)
+        g.probabilities[n] = layers.out[n, 0]
+    softmax(g.probabilities, items)
     for n in range(items):
-        model.out[n, 0] = weight * (model.chances[n] - (n == 0))
-    scorer_gradients(model.scorer, model.x, items, model.out)
-    model.work[:] = 0
+        layers.out[n, 0] = weight * (g.probabilities[n] - (n == 0))
+    scorer_backward(model.scorer, layers, items)
+    g.of_user[:] = g.of_user_squares[:] = 0
     for n in range(items):
-        input_slopes(model.scorer.net, n, slopes)
-        add_scaled(slopes, model.scorer.linear[0], model.out[n, 0])
-        for k in range(WIDTH):
-            if model.bi_interaction:
-                of_item[k], of_squares[k] = slopes[k] * (sums[0, k] + sums[n + 1, k]), -slopes[k] / 2
-                of_user[k] += of_item[k]
-                of_user_squares[k] += of_squares[k]
-            else:
-                of_item[k] = slopes[k] * sums[0, k] + slopes[2 * WIDTH + k]
-                of_user[k] += slopes[k] * sums[n + 1, k] + slopes[WIDTH + k]
-        set_slopes(model.bags, n + 1, model.masks, of_item, of_squares)
-    set_slopes(model.bags, 0, model.masks, of_user, of_user_squares)
-    return float(-weight * np.log(model.chances[0]))
+        input_gradients(model.scorer.net, layers, n, g.of_x)
+        add_scaled(g.of_x, model.scorer.linear[VALUE], layers.out[n, 0])
+        _input_backward(model, g, POSITIVE + n)
+    sum_bag_backward(model.bags, USER, model.masks, g.of_user, g.of_user_squares)
+    return float(-weight * np.log(g.probabilities[0]))
 
 
+@pinned
 @long_kernel
-def _learn(model: Rescorer, examples: Examples) -> None:
-    for n in range(examples.size[0]):
-        if examples.rows[n].kept:
+def _learn(model: Rescorer, gradients: Gradients, steps: Array, learning_rate: float, examples: Examples) -> None:
+    for n, row in enumerate(examples.rows):
+        if row.kept:
             count = put_example(model.bags, examples, n)
-            softmax_loss(model, count, min(examples.rows[n].weight, 4.0))
+            softmax_loss(model, gradients, count, min(row.weight, MAX_GRADIENT_WEIGHT))
             descend_bags(model.bags, count)
-            model.steps[0] += 1
-            adam(model.scorer.net.parameters, _RATE, model.steps[0])
-            adam(model.scorer.linear, _RATE, model.steps[0])
+            steps[0] += 1
+            scorer_step(model.scorer, learning_rate, steps[0])
 
 
+@pinned
 @kernel
-def _describe(model: Rescorer, pool: Pool, place: Place) -> None:
-    query = pool.query[0]
+def _describe(model: Rescorer, pool: Pool, inputs: Array, scores: Array) -> None:
+    query, best = pool.query[0], -np.inf
     put_user(model.bags, query.user, pool.seeds[: query.depth])
-    pool_bag(model.bags, 0, model.masks)
+    sum_bag(model.bags, USER, model.masks)
     for slot in range(query.size):
-        put_item(model.bags, 1, pool.items[slot])
-        _set_input(model, 1, model.x[slot])
-    logits(model.scorer, model.x, query.size, model.out)
-    best = -np.inf
+        put_item(model.bags, POSITIVE, pool.items[slot])
+        _set_input(model, POSITIVE, model.layers.x[slot])
+    scorer_forward(model.scorer, model.layers, query.size)
     for slot in range(query.size):
-        best = max(best, model.out[slot, 0])
+        scores[slot] = model.layers.out[slot, 0]
+        best = max(best, scores[slot])
     for slot in range(query.size):
-        pool.scores[place.channel, slot] = model.out[slot, 0]
-        pool.inputs[slot, place.column] = model.out[slot, 0] - best
+        inputs[slot].behind_best = scores[slot] - best
 
 
 class RescoringChannel(Channel):
+    config: RescorerConfig
     inputs = (Input("behind_best", prior=0.1),)
-    proposals = 0
     needs_negatives = True
+    bi_interaction: ClassVar[bool]  # the input sums all pairwise products; if not, it is user, item and their product
 
-    def __init__(self, wiring: Wiring, bi_interaction: bool) -> None:
-        super().__init__(wiring)
-        world, width = wiring.world, WIDTH if bi_interaction else 3 * WIDTH
-        parameters, linear = initial_parameters(width, _HIDDEN, 1, world.settings.seed, 0.1), zeros((4, width))
-        linear[0, :WIDTH] = 1  # so that it starts as a factorisation machine
-        adopt = world.arrays.adopt
-        self.model = model = Rescorer(
-            bags(world, self.name),
-            Scorer(
-                network(adopt(f"{self.name}.network", parameters), width, POOL), adopt(f"{self.name}.linear", linear)
-            ),
-            steps=world.arrays.add(f"{self.name}.steps", 1, np.int64),
-            bi_interaction=bi_interaction,
-            masks=np.ones((ITEM_FEATURE + 1, WIDTH), np.float32),
-            x=zeros((POOL + 4, width)),
-            out=zeros((POOL, 1)),
-            chances=zeros(BAGS + LANES),
-            x_slopes=zeros(width),
-            work=zeros((4, WIDTH)),
-        )
-        self.learn = bind(_learn, model, wiring.examples)
-        self.describe = bind(_describe, model, wiring.pool, wiring.place)
+    def __init__(self, setup: ChannelSetup) -> None:
+        super().__init__(setup)
+        width = WIDTH if self.bi_interaction else 3 * WIDTH
+        net, linear = network(width, _HIDDEN, 1, self.store.settings.seed, _OUTPUT_SCALE), zeros((PLANES, width))
+        linear[VALUE, :WIDTH] = 1  # so that it starts as a factorisation machine
+        setup.array("network", net.parameters)
+        self._tables, self._scorer = bag_tables(setup), Scorer(net, setup.array("linear", linear))
+        self._steps = setup.array("steps", zeros(1, np.int64))
+        self.rescorer = self.new_scratch()  # the learning thread's
+        self.gradients = Gradients(zeros(BAGS + LANES), zeros(width), *(zeros(WIDTH) for _ in range(4)))
 
-    def proposing(self, count: int) -> list[Callable[[], object]]:
-        return []
+    def new_scratch(self) -> Rescorer:
+        masks, layers = np.ones((FIELDS, WIDTH), np.float32), activations(self._scorer.net, POOL_SIZE)
+        return Rescorer(new_bags(self._tables), self._scorer, self.bi_interaction, masks, layers)
+
+    def learn(self, examples: Examples) -> None:
+        _learn(self.rescorer, self.gradients, self._steps, self.config.network_learning_rate, examples)
+
+    def describe(self, search: Search) -> None:
+        _describe(search.scratch, search.pool, search.inputs, search.scores)

@@ -1,0 +1,5 @@
+"""The channels with a user tower, which are trained by sampled softmax.
+
+May import: state, models.nn, models.store, models.training, models.ann, models.pool,
+models.channels.base, models.channels.config, models.channels.search, models.channels.setup, models.channels.vector.
+"""

@@ -1,7 +1,8 @@
 """The user and item towers that `two_tower` and `youtube` share.
 
-The user tower pools the embeddings of recent items at two speeds, and those of the user's features, and adds a small
-network's output. One table embeds an item both as history and as a candidate, which learns faster than two.
+The user tower sums the embeddings of recent items twice: with weights that fall fast, and with ones that fall slowly.
+The user's features join the slow sum. The output is both sums plus a small network's function of them. One table embeds
+an item both as history and as a candidate, which learns faster than two.
 """
 
 from __future__ import annotations
@@ -10,46 +11,50 @@ from typing import NamedTuple
 
 import numpy as np
 
-from freshrecall.models.ann import index as ivf
-from freshrecall.models.nn.embeddings import WIDTH, Embeddings, add_tokens, prefetch_vector, start
-from freshrecall.models.nn.network import Network, add_scaled, dot, forward, set_scaled
+from freshrecall.models.ann.updates import IndexWriter, set_vector
+from freshrecall.models.nn.embeddings import WIDTH, Embeddings, add_tokens, initialise, prefetch_vector
+from freshrecall.models.nn.linalg import add_scaled, dot, set_scaled
+from freshrecall.models.nn.network import Activations, Network, forward
 from freshrecall.models.pool.candidates import Pool
-from freshrecall.models.training.observe import VISIT_SECONDS
-from freshrecall.state.jit.kernel import f32, inlined, kernel
-from freshrecall.state.jit.simd import LANES, load, prefetch, spread, store
+from freshrecall.models.store.shared import SESSION_SECONDS
+from freshrecall.state.jit.kernel import f32, inlined, kernel, pinned
+from freshrecall.state.jit.simd import LANES, broadcast, load, prefetch, store
 from freshrecall.state.tables.arrays import Array
 from freshrecall.state.tables.ragged import Ragged, row_of
 
-DEPTH = 16  # recent items pooled
-INPUTS = 2 * WIDTH + LANES  # the fast pool, the slow pool, and a few numbers
-DIRECT = 0.5  # the weight of each pool in the output, beside the network's
+DEPTH = 16  # recent items summed
+SKIP_WEIGHT = 0.5  # of each sum in the output, beside the network's part
+
+# The network's input: two sums, then three numbers.
+FAST, SLOW, _IDLE, _EXAMPLE_AGE, _DEPTH = 0, WIDTH, 2 * WIDTH, 2 * WIDTH + 1, 2 * WIDTH + 2
+INPUTS = 2 * WIDTH + LANES
+_IDLE_SCALE, _IDLE_CENTRE = 0.1, 0.8  # these bring the logarithms to about -1 to 1
+_AGE_SCALE, _AGE_UNIT = 0.2, 256
 
 
 class Towers(NamedTuple):
     ids: Embeddings
     features: Embeddings
     net: Network
-    length: Array  # of a user's vector: one over the temperature
+    inverse_temperature: Array  # the length of a user's vector
     normalised: bool  # if not, item vectors are plain output weights with no features, and no length is set
-    user_tokens: Ragged
+    user_tokens: Ragged  # the store's
     item_tokens: Ragged
-    pooling: Array
-    x: Array
-    outputs: Array
+    fast_weights: Array  # by the number of items, the number of those in the newest session, and an item's position
+    slow_weights: Array
 
 
-def pooling_weights() -> Array:
-    """By the number of items, and of those in the newest visit: unit-length weights for the fast and the slow pool."""
-    depth, in_visit, back = np.ogrid[: DEPTH + 1, : DEPTH + 1, :DEPTH]
-    present = (back < depth) * np.where(back < in_visit, 1, 0.5)
-    weights = np.stack([present * 0.4**back, present / (back + 1) ** 0.8], axis=2)
-    return np.asarray(weights / np.sqrt((weights**2).sum(3, keepdims=True) + 1e-9), np.float32)
+def history_weights(by_position: Array, other_session_weight: float) -> Array:
+    """A table of weights of unit length, as `Towers` holds them."""
+    depth, in_session, back = np.ogrid[: DEPTH + 1, : DEPTH + 1, :DEPTH]
+    weights = (back < depth) * np.where(back < in_session, 1, other_session_weight) * by_position
+    return np.asarray(weights / np.sqrt((weights**2).sum(2, keepdims=True) + 1e-9), np.float32)
 
 
 @inlined
-def in_newest_visit(ages: Array, depth: int) -> int:
+def in_newest_session(ages: Array, depth: int) -> int:
     count = 0
-    while count < depth and ages[count] - ages[0] < VISIT_SECONDS:
+    while count < depth and ages[count] - ages[0] < SESSION_SECONDS:
         count += 1
     return count
 
@@ -63,34 +68,38 @@ def normalise(towers: Towers, vector: Array, out: Array, length: float) -> float
 
 
 @kernel
-def set_input(towers: Towers, n: int, user: int, recent: Array, in_visit: int, idle: float, age: float) -> None:
+def set_input(towers: Towers, x: Array, user: int, recent: Array, in_session: int, idle: float, age: float) -> None:
     """`idle` is the seconds since the user's last event, and `age` the events since the example."""
-    x, weights, vectors = towers.x[n], towers.pooling[len(recent), in_visit], towers.ids.vectors
+    fast_weights, slow_weights = (
+        towers.fast_weights[len(recent), in_session],
+        towers.slow_weights[len(recent), in_session],
+    )
     for at in range(0, WIDTH, LANES):
-        fast = slow = spread(0)
+        fast = slow = broadcast(0)
         for back in range(len(recent)):
-            lanes = load(vectors, recent[back] * WIDTH + at)
-            fast, slow = fast + lanes * weights[0, back], slow + lanes * weights[1, back]
-        store(x, at, fast)
-        store(x, WIDTH + at, slow)
-    add_tokens(x[WIDTH : 2 * WIDTH], towers.features, row_of(towers.user_tokens, user))
-    x[2 * WIDTH] = np.log2(f32(1 + idle)) * 0.1 - 0.8
-    x[2 * WIDTH + 1] = np.log2(f32(1 + age / 256)) * 0.2
-    x[2 * WIDTH + 2] = len(recent) / DEPTH - 0.5
+            lanes = load(towers.ids.vectors, recent[back] * WIDTH + at)
+            fast, slow = fast + lanes * fast_weights[back], slow + lanes * slow_weights[back]
+        store(x, FAST + at, fast)
+        store(x, SLOW + at, slow)
+    add_tokens(x[SLOW:], towers.features, row_of(towers.user_tokens, user))
+    x[_IDLE] = np.log2(f32(1 + idle)) * _IDLE_SCALE - _IDLE_CENTRE
+    x[_EXAMPLE_AGE] = np.log2(f32(1 + age / _AGE_UNIT)) * _AGE_SCALE
+    x[_DEPTH] = len(recent) / DEPTH - 0.5
 
 
 @kernel
-def user_outputs(towers: Towers, samples: int) -> None:
-    forward(towers.net, towers.x, samples, towers.outputs)
+def user_tower(towers: Towers, layers: Activations, samples: int) -> None:
+    """Sets the outputs, not yet normalised, from the inputs."""
+    forward(towers.net, layers, samples)
     for n in range(samples):
-        add_scaled(towers.outputs[n], towers.x[n], DIRECT)
-        add_scaled(towers.outputs[n], towers.x[n, WIDTH:], DIRECT)
+        add_scaled(layers.out[n], layers.x[n, FAST:], SKIP_WEIGHT)
+        add_scaled(layers.out[n], layers.x[n, SLOW:], SKIP_WEIGHT)
 
 
 @kernel
-def item_vector(towers: Towers, item: int, out: Array) -> float:
+def item_tower(towers: Towers, item: int, out: Array) -> float:
     """Returns the scale of `normalise`. Row 0 gives zeros."""
-    start(towers.ids, item)
+    initialise(towers.ids, item)
     set_scaled(out, towers.ids.vectors[item], 1.0)
     if towers.normalised:
         add_tokens(out, towers.features, row_of(towers.item_tokens, item))
@@ -98,21 +107,24 @@ def item_vector(towers: Towers, item: int, out: Array) -> float:
 
 
 @kernel
-def refresh(towers: Towers, index: ivf.Index, items: Array, count: int) -> None:
-    for item in items[:count]:
+def export_items(towers: Towers, writer: IndexWriter, vector: Array, items: Array) -> None:
+    """Sets these items' vectors in the index. `vector` is scratch."""
+    index = writer.ivf
+    for item in items:
         prefetch_vector(index.vectors, item)
         prefetch(index.codes, index.places[item].slot * WIDTH)
         prefetch(index.scales, index.places[item].slot)
-    for item in items[:count]:
+    for item in items:
         if item:
-            item_vector(towers, item, towers.outputs[0])
-            ivf.update(index, item, towers.outputs[0])
+            item_tower(towers, item, vector)
+            set_vector(writer, item, vector)
 
 
+@pinned
 @kernel
-def embed_query(towers: Towers, pool: Pool, out: Array) -> None:
+def embed_user(towers: Towers, layers: Activations, pool: Pool, out: Array) -> None:
     query = pool.query[0]
     depth = min(query.depth, DEPTH)
-    set_input(towers, 0, query.user, pool.seeds[:depth], in_newest_visit(pool.ages, depth), query.idle, 0.0)
-    user_outputs(towers, 1)
-    normalise(towers, towers.outputs[0], out, towers.length[0])
+    set_input(towers, layers.x[0], query.user, pool.seeds[:depth], in_newest_session(pool.ages, depth), query.idle, 0.0)
+    user_tower(towers, layers, 1)
+    normalise(towers, layers.out[0], out, towers.inverse_temperature[0])

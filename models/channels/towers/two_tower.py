@@ -9,14 +9,8 @@ temperature is learned.
 
 from __future__ import annotations
 
-from freshrecall.models.channels.base import Wiring
-from freshrecall.models.channels.towers.training import TowerChannel
-from freshrecall.models.nn.embeddings import Steps
+from freshrecall.models.channels.towers.channel import TowerChannel
 
 
 class TwoTower(TowerChannel):
-    name = "two_tower"
-
-    def __init__(self, wiring: Wiring) -> None:
-        ids, features = Steps(rate=0.25, start=0.15, calm=50), Steps(rate=0.033, start=0, calm=100, decay=0.3)
-        super().__init__(wiring, normalised=True, steps=ids, feature_steps=features)
+    normalised = True

@@ -1,9 +1,9 @@
 import numpy as np
 
-from freshrecall.models.ann import index as ivf
+from freshrecall.models.ann.updates import remove_vectors, set_vector
 from freshrecall.models.nn.embeddings import WIDTH
 from freshrecall.models.records import ItemRecord, Request
-from tests.support.engines import ask, engine_with, shop_engine
+from freshrecall.ops.testing.engines import ask, engine_with, shop_engine
 
 
 def test_the_index_stays_whole_and_close_to_exact_through_moves_and_removals():
@@ -14,10 +14,10 @@ def test_the_index_stays_whole_and_close_to_exact_through_moves_and_removals():
     def place(rows):
         for row in rows:
             vector = centres[random.integers(80)] + 0.6 * random.normal(size=WIDTH)
-            ivf.update(channel.index, row, vector.astype(np.float32))
+            set_vector(channel.writer, row, vector.astype(np.float32))
 
     place(range(1, count + 1))
-    ivf.remove(channel.index, np.arange(1, 3001))
+    remove_vectors(channel.writer, np.arange(1, 3001))
     place(range(3001, 6001))
     for _ in range(300):
         channel.tick()
@@ -33,7 +33,7 @@ def test_a_vector_that_is_not_finite_never_enters():
     engine = engine_with("mf")
     engine.change([ItemRecord("i")])
     for bad in (np.nan, np.inf):
-        ivf.update(engine.channels["mf"].index, 1, np.full(WIDTH, bad, np.float32))
+        set_vector(engine.channels["mf"].writer, 1, np.full(WIDTH, bad, np.float32))
     assert engine.changed_vectors("mf", 10).items == []
 
 

@@ -10,10 +10,7 @@ from freshrecall.models.channels.factorisation import bags
 from freshrecall.models.channels.factorisation import machine as factorisation
 from freshrecall.models.channels.factorisation.machine import LINEAR
 from freshrecall.models.records import Request
-from freshrecall.state.kernel import kernel
-from tests.support.engines import shop_engine
-
-triple_loss = kernel(factorisation.triple_loss.py_func)  # Python cannot call it as it is
+from freshrecall.ops.testing.engines import shop_engine
 
 USER = "shopper-1"
 
@@ -22,14 +19,15 @@ def scored_items(name):
     """For some items: the exported score, and the features of user and item as (key, field, value, embedding)."""
     engine, _ = shop_engine(name, count=3000)
     channel, query = engine.channels[name], engine.query_vector(name, Request(user=USER))
-    sides = channel.machine.bags
+    sides, user = channel.machine.bags, engine.store.users.find(USER)
+    recent = [entry.item for entry in engine.history(USER) if entry.kind == "positive"]
+    bags.put_user(sides, user, engine.store.items.rows(recent))
     for item in range(1, 13):
-        channel.stale[0] = item
-        channel.refresh(1)
+        channel.refresh(np.array([item], np.int32))
         entries = sides.entries[: sides.ends[2]].tolist()
         assert {field for field, _, _ in entries} == set(range(5))
-        features = [(f"{f}:{row}", f, x, sides.tables[f].vectors[row].astype(float)) for f, row, x in entries]
-        yield float(query @ channel.index.vectors[item]), features, channel.machine.layout
+        features = [(f"{f}:{row}", f, x, sides.tables.by_field[f].vectors[row].astype(float)) for f, row, x in entries]
+        yield float(query @ channel.index.vectors[item]), features, channel.machine.interactions
 
 
 def assert_equal_but_for_a_constant(pairs):
@@ -52,16 +50,16 @@ def test_fm_equals_the_quadratic_formula_and_river():
 
 
 def test_ffm_equals_a_sum_over_pairs_of_field_specific_vectors():
-    def towards(layout, field, other):
+    def towards(meet, field, other):
         if {field, other} == {bags.ITEM_ID, bags.ITEM_FEATURE}:
-            return layout.masks[field] * layout.own > 0
+            return meet.masks[field] * meet.own > 0
         across = (field < bags.ITEM_ID) != (other < bags.ITEM_ID)
-        return layout.masks[field] * layout.masks[other] * layout.shared * across > 0
+        return meet.masks[field] * meet.masks[other] * meet.shared * across > 0
 
     pairs = []
-    for score, features, layout in scored_items("ffm"):
+    for score, features, meet in scored_items("ffm"):
         pairwise = sum(
-            x * y * v[towards(layout, f, g)] @ w[towards(layout, g, f)]
+            x * y * v[towards(meet, f, g)] @ w[towards(meet, g, f)]
             for (_, f, x, v), (_, g, y, w) in combinations(features, 2)
         )
         pairs.append((score, pairwise + sum(x * v[LINEAR] for _, _, x, v in features)))
@@ -72,6 +70,6 @@ def test_a_badly_ranked_pair_keeps_its_gradient():
     machine = shop_engine("fm", count=500)[0].channels["fm"].machine
     for bag, item in ((1, 1), (2, 2)):
         bags.put_item(machine.bags, bag, item)
-    machine.bags.tables[bags.ITEM_ID].vectors[2, LINEAR] = 1e4
-    assert np.isfinite(triple_loss(machine, 3, 1.0))
-    assert machine.bags.slopes[machine.bags.ends[1], LINEAR] == pytest.approx(-1)
+    machine.bags.tables.by_field[bags.ITEM_ID].vectors[2, LINEAR] = 1e4
+    assert np.isfinite(factorisation.triple_loss(machine, 3, 1.0))
+    assert machine.bags.gradients[machine.bags.ends[1], LINEAR] == pytest.approx(-1)

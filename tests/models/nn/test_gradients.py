@@ -3,17 +3,15 @@
 import numpy as np
 import pytest
 
-from freshrecall.models.blend import training as lessons
+from freshrecall.models.blend import training as blend_training
 from freshrecall.models.channels.factorisation import bags, mf, rescoring
 from freshrecall.models.channels.factorisation import machine as factorisation
 from freshrecall.models.channels.towers import training as tower_training
-from tests.support.engines import shop_engine
-
-triple_loss = kernel(factorisation.triple_loss.py_func)  # Python cannot call it as it is
+from freshrecall.ops.testing.engines import shop_engine
 
 
 def assert_gradient(loss, values, gradient, step=4e-3):
-    """`values` is changed in place and put back. Directions lean to the gradient, so that no slope is near zero."""
+    """`values` is changed in place and put back. Directions lean to the gradient, to keep clear of zero."""
     original, gradient, random = values.copy(), np.array(gradient, float), np.random.default_rng(0)
     size = np.linalg.norm(gradient)
     assert size > 1e-3
@@ -29,21 +27,21 @@ def assert_gradient(loss, values, gradient, step=4e-3):
 
 
 def fill(engine, sides):
-    user = engine.world.users.find("shopper-1")
+    user = engine.store.users.find("shopper-1")
     bags.put_user(sides, user, np.array([5, 6, 7], np.int32))
     for bag, item in enumerate((200, 1, 2), 1):
         bags.put_item(sides, bag, item)
-    bags.start_rows(sides, 0, 4)
+    bags.initialise_bags(sides, 0, 4)
 
 
 def assert_bag_gradients(loss, sides):
     loss()
-    entries, slopes = sides.entries[: sides.ends[4]].copy(), sides.slopes.copy()
-    for field, table in enumerate(sides.tables):
+    entries, gradients = sides.entries[: sides.ends[4]].copy(), sides.gradients.copy()
+    for field, table in enumerate(sides.tables.by_field):
         gradient = np.zeros((400, table.vectors.shape[1]))
-        for n in np.flatnonzero([sides.tables[f] is table for f in entries["field"]]):
+        for n in np.flatnonzero([sides.tables.by_field[f] is table for f in entries["field"]]):
             if entries["row"][n] < len(gradient):
-                gradient[entries["row"][n]] += slopes[n]
+                gradient[entries["row"][n]] += gradients[n]
         assert field in entries["field"]
         assert_gradient(loss, table.vectors[: len(gradient)], gradient)
 
@@ -59,27 +57,28 @@ def test_factorisation_machines(name):
     engine, _ = shop_engine(name, count=500)
     machine = engine.channels[name].machine
     fill(engine, machine.bags)
-    assert_bag_gradients(lambda: triple_loss(machine, 4, 1.5), machine.bags)
+    assert_bag_gradients(lambda: factorisation.triple_loss(machine, 4, 1.5), machine.bags)
 
 
 @pytest.mark.parametrize("name", ["nfm", "ncf"])
 def test_rescorers(name):
     engine, _ = shop_engine(name, count=500)
-    model = engine.channels[name].model
+    model, gradients = engine.channels[name].rescorer, engine.channels[name].gradients
     fill(engine, model.bags)
-    assert_bag_gradients(lambda: rescoring.softmax_loss(model, 4, 1.5), model.bags)
-    assert_scorer_gradients(lambda: rescoring.softmax_loss(model, 4, 1.5), model.scorer)
+    assert_bag_gradients(lambda: rescoring.softmax_loss(model, gradients, 4, 1.5), model.bags)
+    assert_scorer_gradients(lambda: rescoring.softmax_loss(model, gradients, 4, 1.5), model.scorer)
 
 
 def test_matrix_factorisation():
-    factors = shop_engine("mf", count=2000)[0].channels["mf"].factors
-    factors.rows[:] = range(1, 6)
+    channel = shop_engine("mf", count=2000)[0].channels["mf"]
+    factors, step = channel.factors, channel.step
+    step.items[:] = range(1, 6)
 
     def loss():
-        return mf.squared_loss(factors, 3, 1.5)
+        return mf.squared_loss(factors, step, 3, 1.5)
 
     loss()
-    of_user, of_items = factors.user_slopes.copy(), np.outer(factors.errors, factors.users.vectors[3])
+    of_user, of_items = step.of_user.copy(), np.outer(step.errors, factors.users.vectors[3])
     assert_gradient(loss, factors.users.vectors[3], of_user)
     assert_gradient(loss, factors.items.vectors[1:6], of_items)
 
@@ -88,37 +87,43 @@ def test_matrix_factorisation():
 def test_towers(name):
     engine, _ = shop_engine(name, count=1000)
     channel = engine.channels[name]
-    towers, trainer = channel.towers, channel.trainer
+    towers, buffer, batch = channel.towers, channel.buffer, channel.batch
 
     def loss():
-        return tower_training.batch_loss(towers, trainer, 1000)
+        return tower_training.batch_loss(towers, buffer, batch, 1000)
 
     loss()
     assert_gradient(loss, towers.net.parameters[0], towers.net.parameters[1])
     if towers.normalised:
-        trainer.meta["waiting"] = tower_training.BATCH
+        buffer.progress["waiting"] = tower_training.BATCH
         loss()
-        assert_gradient(loss, towers.length, trainer.meta["length_slope"] / towers.length, step=0.02)
+        assert_gradient(
+            loss,
+            towers.inverse_temperature,
+            buffer.progress["temperature_gradient"] / towers.inverse_temperature,
+            step=0.02,
+        )
     # With a very large sum of squares an update is a plain gradient step, so the gradient can be read off it.
     tables = [
-        table._replace(steps=table.steps._replace(decay=np.float32(0), fade=np.float32(1))) for table in towers[:2]
+        table._replace(optimiser=table.optimiser._replace(weight_decay=np.float32(0), square_decay=np.float32(1)))
+        for table in towers[:2]
     ]
     before = [table.vectors[:1000].copy() for table in tables]
     for table in tables:
         table.squares[:1000] = 1e8
     loss()
-    tower_training.descend_embeddings(towers._replace(ids=tables[0], features=tables[1]), trainer)
+    tower_training.descend_embeddings(towers._replace(ids=tables[0], features=tables[1]), buffer, batch)
     after = [table.vectors[:1000].copy() for table in tables]
     for table, saved in zip(tables, before, strict=True):
         table.vectors[:1000] = saved
     for table, old, new in zip(tables, before, after, strict=True):
-        assert_gradient(loss, table.vectors[1:1000], (old - new)[1:] * 1e4 / table.steps.rate)
+        assert_gradient(loss, table.vectors[1:1000], (old - new)[1:] * 1e4 / table.optimiser.learning_rate)
 
 
 def test_the_blend():
-    trainer = shop_engine("itemcf", count=500)[0].lessons.trainer
+    engine, _ = shop_engine("itemcf", count=500)
 
     def loss():
-        return lessons.groups_loss(trainer)
+        return blend_training.groups_loss(engine.blend.trained, engine.blend_trainer.batch)
 
-    assert_scorer_gradients(loss, trainer.trained)
+    assert_scorer_gradients(loss, engine.blend.trained)

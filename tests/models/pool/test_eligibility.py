@@ -5,9 +5,10 @@ from collections import Counter, defaultdict
 import numpy as np
 import pytest
 
+from freshrecall.models.channel_names import CHANNEL_NAMES
 from freshrecall.models.records import Forget, ItemRecord, Request
-from freshrecall.models.settings import CHANNEL_NAMES, Profile
-from tests.support.engines import START, ask, engine_with, events, feed, mixed_records, shop_engine
+from freshrecall.models.settings import Profile
+from freshrecall.ops.testing.engines import START, ask, engine_with, events, feed, mixed_records, shop_engine
 
 
 class Rulebook:

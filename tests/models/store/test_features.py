@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from freshrecall.models.records import ItemRecord, Request
-from freshrecall.models.store.features import MOST_TOKENS, TOKEN_BYTES, describe
-from tests.support.engines import engine_with
+from freshrecall.models.store.features import MAX_TOKENS, TOKEN_BYTES, parse_features
+from freshrecall.ops.testing.engines import engine_with
 
 
 def shared(a, b):
-    return len({*describe({"f": a}, "").tokens} & {*describe({"f": b}, "").tokens})
+    return len({*parse_features({"f": a}, "").tokens} & {*parse_features({"f": b}, "").tokens})
 
 
 @pytest.mark.parametrize(
@@ -26,12 +26,12 @@ def test_near_values_share_more_tokens_than_far_ones(value, near, far):
 
 def test_tokens_are_bounded_of_unit_length_and_independent_of_order():
     features = {"text": " ".join(f"word{n}" for n in range(500)), "long": "é" * 900, "category": "shoes"}
-    described = describe(features, "")
-    assert described[:3] == describe(dict(reversed(features.items())), "")[:3]
-    assert len(described.tokens) == MOST_TOKENS
-    assert "category=shoes" in described.tokens
-    assert max(len(token.encode()) for token in described.tokens) <= TOKEN_BYTES
-    assert np.linalg.norm(described.weights) == pytest.approx(1)
+    parsed = parse_features(features, "")
+    assert parsed[:3] == parse_features(dict(reversed(features.items())), "")[:3]
+    assert len(parsed.tokens) == MAX_TOKENS
+    assert "category=shoes" in parsed.tokens
+    assert max(len(token.encode()) for token in parsed.tokens) <= TOKEN_BYTES
+    assert np.linalg.norm(parsed.weights) == pytest.approx(1)
 
 
 @pytest.mark.parametrize("size", [8, 384])

@@ -3,8 +3,8 @@ import pytest
 
 from freshrecall.models.records import ItemRecord
 from freshrecall.models.training import sampling
-from freshrecall.models.training.frequency import ESTIMATE, probability, sight
-from tests.support.engines import engine_with, events
+from freshrecall.models.training.frequency import ESTIMATE, probability, record_sighting
+from freshrecall.ops.testing.engines import engine_with, events
 
 
 def paper_errors(rate):
@@ -14,7 +14,7 @@ def paper_errors(rate):
     for step in range(1, 20_001):
         q = (weights if step <= 10_000 else weights[::-1]) / weights.sum()
         for item in np.argpartition(random.exponential(size=1000) / (q + 1e-30), 128)[:128].tolist():
-            sight(estimates, item, step, rate)
+            record_sighting(estimates, item, step, rate)
         if step in (10_000, 10_500, 20_000):
             estimated = np.array([probability(estimates, item, step, rate, 0.01) for item in range(1000)])
             errors[step] = np.abs(estimated - 128 * q).sum() / 256
@@ -33,7 +33,7 @@ def test_the_estimator_matches_the_papers_simulation():
 def test_a_new_item_is_not_taken_for_a_rare_one_and_a_gone_item_fades():
     estimates = np.zeros(1, ESTIMATE)
     for step in range(10**9, 10**9 + 200, 10):
-        sight(estimates, 0, step, 0.1)
+        record_sighting(estimates, 0, step, 0.1)
     assert probability(estimates, 0, step, 0.1, 1e-6) == pytest.approx(0.1)
     assert probability(estimates, 0, step + 100_000, 0.1, 1e-6) < 2e-4
 
@@ -54,8 +54,8 @@ def test_easy_negatives_follow_frequency_to_the_power_three_quarters():
 
 
 def test_hot_positives_are_kept_by_the_word2vec_rule():
-    assert sampling.keep_chance(0.1, 1e-3) == pytest.approx((10 + 1) / 100)
-    assert sampling.keep_chance(1e-3, 1e-3) == sampling.keep_chance(0.5, 0.0) == 1
+    assert sampling.keep_probability(0.1, 1e-3) == pytest.approx((10 + 1) / 100)
+    assert sampling.keep_probability(1e-3, 1e-3) == sampling.keep_probability(0.5, 0.0) == 1
 
 
 def test_hard_negatives_are_the_set_share_and_come_from_dislikes_impressions_and_the_same_category():
@@ -63,6 +63,6 @@ def test_hard_negatives_are_the_set_share_and_come_from_dislikes_impressions_and
     engine.change([ItemRecord(name, {"category": name[0]}) for name in ("a1", "a2", "b1", "disliked", "shown")])
     engine.learn(events(("me", "disliked", "dislike"), ("me", "shown", "impression")))
     engine.learn(events(*((f"u{n}", ("a1", "a2", "b1")[n % 3]) for n in range(900))))
-    drawn = [sampling.hard_negative(engine.sampler, engine.world.tables, 1, 1, draw) for draw in range(3000)]
-    assert {engine.world.item_names[row] for row in drawn if row} == {"a1", "a2", "disliked", "shown"}
+    drawn = [sampling.hard_negative(engine.sampler, engine.store.tables, 1, 1, draw) for draw in range(3000)]
+    assert {engine.store.item_names[row] for row in drawn if row} == {"a1", "a2", "disliked", "shown"}
     assert np.mean(np.array(drawn) > 0) == pytest.approx(0.3, abs=0.03)

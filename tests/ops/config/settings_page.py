@@ -1,6 +1,7 @@
 """Writes the reference tables of docs/settings.md from the types: `python -m tests.ops.config.settings_page`."""
 
 import json
+from collections import defaultdict
 from itertools import groupby
 from pathlib import Path
 
@@ -21,10 +22,11 @@ def row(name, field):
 
 
 def page():
-    lines = []
+    lines, sections = [], defaultdict(list)  # sections with the same rows share a table
     for section, keys in groupby(all_keys(Settings), lambda pair: ".".join(pair[0][:-1])):
-        lines += ["", f"### `[{section}]`", "", "| Key | Default | Meaning |", "|---|---|---|"]
-        lines += [row(key[-1], field) for key, field in keys]
+        sections[tuple(row(key[-1], field) for key, field in keys)].append(f"`[{section}]`")
+    for rows, names in sections.items():
+        lines += ["", f"### {', '.join(names)}", "", "| Key | Default | Meaning |", "|---|---|---|", *rows]
     return PAGE.read_text().partition(MARK)[0] + MARK + "\n".join(lines) + "\n"
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.storage.checkpoints import Checkpoints
-from freshrecall.state.storage.saved import FORMAT_VERSION, DamagedError, Layout, Saved
+from freshrecall.state.storage.saved import FORMAT_VERSION, ArraySpec, DamagedError, Saved
 from freshrecall.state.storage.snapshots import MAGIC, read_snapshot, write_snapshot
 
 SAMPLES = Path(__file__).parent / "format-1"
@@ -63,6 +63,6 @@ def test_python_objects_are_neither_written_nor_read(tmp_path):
     with pytest.raises(ValueError, match="plain values"):
         write_snapshot(tmp_path / "objects", Saved.of(b"", {"a": np.array([{}])}))
     assert list(tmp_path.iterdir()) == []
-    write_snapshot(tmp_path / "objects", Saved(b"", {"a": Layout("'|O'", (1,))}, lambda name: iter([bytes(8)])))
+    write_snapshot(tmp_path / "objects", Saved(b"", {"a": ArraySpec("'|O'", (1,))}, lambda name: iter([bytes(8)])))
     with pytest.raises(DamagedError, match="Python objects"):
         read_snapshot(tmp_path / "objects")

@@ -3,21 +3,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.tables.arrays import Arrays
 from freshrecall.state.tables.ids import IdTable
+from freshrecall.state.tables.inventory import Inventory
 
 ids = st.text(st.characters(exclude_characters="\0", codec="utf-8"), min_size=1, max_size=3)
 
 
-def table(saved=None, cap=20_000):
-    return IdTable(Arrays(saved), "t", cap, 0, 16)
+def table(inventory):
+    return IdTable(inventory, "t", 20_000, 0, 16)
 
 
 @settings(deadline=None, derandomize=True, max_examples=60)
 @given(st.lists(st.tuples(st.booleans(), st.lists(ids, min_size=1, max_size=30)), max_size=12))
 def test_rows_follow_a_dictionary_through_adding_releasing_and_reloading(steps):
-    subject, rows = table(), {}
+    inventory = Inventory()
+    subject, rows = table(inventory), {}
     for adding, names in steps:
         if adding:
             given_rows, created = subject.add(names)
@@ -27,14 +27,15 @@ def test_rows_follow_a_dictionary_through_adding_releasing_and_reloading(steps):
             subject.release(np.array([rows.pop(name) for name in held]))
             assert not subject.rows(held).any()
             subject.compact(always=True)
-            subject = table(subject.arrays.views())
+            inventory = Inventory(inventory.views())
+            subject = table(inventory)
         assert len(set(rows.values())) == len(rows) == len(subject)
         assert [subject.find(name) for name in rows] == list(rows.values())
         assert subject.names(np.array(list(rows.values()), int)) == list(rows)
 
 
 def test_many_similar_ids_get_rows_of_their_own_and_freed_rows_come_back_empty():
-    subject, names = table(), [f"{n:0{n % 7}d}" for n in range(20_000)]
+    subject, names = table(Inventory()), [f"{n:0{n % 7}d}" for n in range(20_000)]
     column = subject.column("t.column")
     rows, _ = subject.add(names)
     assert sorted(rows) == list(range(1, 20_001))
@@ -47,13 +48,8 @@ def test_many_similar_ids_get_rows_of_their_own_and_freed_rows_come_back_empty()
 
 
 def test_an_id_with_nul_is_unknown_and_cannot_be_added():
-    subject = table()
+    subject = table(Inventory())
     subject.add(["a"])
     assert subject.find("a\0b") == 0
     with pytest.raises(ValueError, match="NUL"):
         subject.add(["a\0b"])
-
-
-def test_a_stored_array_of_another_shape_is_refused_by_name():
-    with pytest.raises(FreshrecallError, match="the stored array weights"):
-        Arrays({"weights": np.zeros((2, 3), np.float32)}).add("weights", (2, 4))

@@ -7,10 +7,11 @@ from hypothesis import strategies as st
 
 from freshrecall.models.records import Events, Forget, ItemRecord, UserRecord
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.storage.saved import FORMAT_VERSION, Saved
+from freshrecall.state.storage.saved import FORMAT_VERSION
 from freshrecall.streams.journal import entries as journal
 from freshrecall.streams.journal.entries import Block, Configure, Span, Start, take_new
 from freshrecall.streams.journal.header import open_state
+from tests.support.stored import stored_engine
 
 SAMPLES = Path(__file__).parent / "format-1"
 # Two sources, whose missing offsets stand for refused records and transaction markers.
@@ -74,8 +75,10 @@ def test_the_stored_journal_of_format_1_is_still_read():
         assert journal.decode(journal.encode(entry)) == entry
 
 
-def test_the_stored_header_of_format_1_is_still_read():
-    header, _ = open_state(Saved((SAMPLES / "header.bin").read_bytes(), {}, iter, version=1))
+def test_the_stored_header_of_format_1_is_still_read(tmp_path):
+    saved = stored_engine(tmp_path)
+    saved.header = (SAMPLES / "header.bin").read_bytes()
+    header, _ = open_state(saved)
     assert (header.settings.channels, header.journal, header.position) == (("itemcf",), "j", 12)
     assert (header.model, header.offsets) == (1, {"t:0": 7})
 

@@ -1,0 +1,88 @@
+"""Makes lists. Each call borrows a workspace, so any number of threads may call at once while nothing is learned."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from freshrecall.models.blend.scorer import Blend
+from freshrecall.models.blend.training import BlendTrainer
+from freshrecall.models.channel_names import FALLBACK
+from freshrecall.models.channels.base import Channel
+from freshrecall.models.channels.vector import VectorChannel
+from freshrecall.models.records import CandidateList, Request
+from freshrecall.models.retrieval.listing import MAX_ENTRIES
+from freshrecall.models.retrieval.plan import ALONE, Planner
+from freshrecall.models.retrieval.usage import ListUsage
+from freshrecall.models.retrieval.workspace import Workspace
+from freshrecall.models.settings import Profile
+from freshrecall.models.store.catalogue import Catalogue
+from freshrecall.models.store.shared import Store
+from freshrecall.state.tables.arrays import Array
+
+_PLAIN_REQUEST, _PLAIN_PROFILE = Request(), Profile()
+
+
+class Retriever:
+    def __init__(self, store: Store, catalogue: Catalogue, channels: Sequence[Channel], blend: Blend) -> None:
+        self._store, self._catalogue, self._channels, self._blend = store, catalogue, channels, blend
+        self.planner = Planner(channels)
+        self.usage = ListUsage(store, 1 << [channel.name for channel in channels].index(FALLBACK))
+        # There are as many as have ever been in use at once. One whose call failed is not put back.
+        self._idle: list[Workspace] = []
+
+    def for_users(self, users: Sequence[str], profile: Profile, now: int) -> list[CandidateList]:
+        (known, unknown), space = self.planner.plans(_PLAIN_REQUEST, profile), self._borrow(profile)
+        lists, k, rows = [], known.k, self._store.users.rows(users).tolist()
+        for first in range(0, len(users), MAX_ENTRIES // k):
+            sizes: list[int] = []
+            for user in rows[first : first + MAX_ENTRIES // k]:
+                plan = known if space.begin(user, now) else unknown
+                space.fill_pool(plan)
+                sizes.append(space.choose(plan, len(sizes) * k))
+            self.usage.count(space.listing.entries, len(sizes), k)
+            lists += space.write(users[first : first + len(sizes)], None, sizes, k, now)
+        self._idle.append(space)
+        return lists
+
+    def answer(self, request: Request, profile: Profile, now: int) -> CandidateList:
+        (known, unknown), space = self.planner.plans(request, profile), self._borrow(profile)
+        plan = known if space.begin_request(request, now) else unknown
+        space.fill_pool(plan)
+        size = space.choose(plan, 0)
+        self.usage.count(space.listing.entries, 1, plan.k)
+        (answer,) = space.write([request.user], request.id, [size], plan.k, now)
+        self._idle.append(space)
+        return answer
+
+    def sample_visit(self, trainer: BlendTrainer, user: int, now: int) -> None:
+        """Gives the trainer the pool that a list for this user would come from."""
+        space = self._borrow(_PLAIN_PROFILE)
+        space.begin(user, now)
+        space.fill_pool(self.planner.for_training)
+        trainer.sample_visit(space.pool, space.inputs, space.scores)
+        self._idle.append(space)
+
+    def query_vector(self, channel: VectorChannel, request: Request, now: int) -> Array:
+        space = self._borrow(_PLAIN_PROFILE)
+        search = space.searches[self._channels.index(channel)]
+        space.begin_request(request, now)
+        channel.embed_query(search)
+        vector: Array = search.scratch.vector.copy()
+        self._idle.append(space)
+        return vector
+
+    def nearest(self, channel: VectorChannel, vector: Array, k: int, now: int, exact: bool) -> tuple[Array, Array]:
+        """The best items' rows and scores, found as for a list from that channel alone."""
+        space = self._borrow(_PLAIN_PROFILE)
+        search = space.searches[self._channels.index(channel)]
+        rows, scores = channel.nearest(search, vector, ALONE * k, self._catalogue.offered(now), exact)
+        self._idle.append(space)
+        return rows[:k], scores[:k]
+
+    def _borrow(self, profile: Profile) -> Workspace:
+        try:
+            space = self._idle.pop()
+        except IndexError:
+            space = Workspace(self._store, self._catalogue, self._channels, self._blend)
+        space.set_profile(profile)
+        return space

@@ -1,0 +1,111 @@
+"""Where compiled kernels are cached, and when a cached one is out of date. It uses numba's locator and event hooks."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import IO, Any
+
+import numba
+from numba.core import caching, event
+
+from freshrecall.state.jit.bounds import CHECKED
+
+_IMPORT = re.compile(r"^from ([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
+
+
+@cache
+def _source(module: str) -> str:
+    path = getattr(sys.modules.get(module), "__file__", None)
+    return Path(path).read_text("utf-8") if path else ""
+
+
+@cache
+def _imported_by(module: str) -> set[str]:
+    """The modules of this project, and of the module's own package, that it names in `from` imports."""
+    found = set()
+    for parent, names in _IMPORT.findall(_source(module)):
+        if parent.partition(".")[0] in ("freshrecall", module.partition(".")[0]):
+            found |= {parent, *(f"{parent}.{name}" for name in re.findall(r"\w+", names))}
+    return found & sys.modules.keys()
+
+
+@cache
+def source_stamp(module: str) -> str:
+    """A hash of a loaded module and of all that it imports, directly or not."""
+    reached: set[str] = set()
+    waiting = {module}
+    while waiting:
+        reached |= waiting
+        waiting = set().union(*map(_imported_by, waiting)) - reached
+    return hashlib.sha256("".join(map(_source, sorted(reached))).encode()).hexdigest()
+
+
+class _StampedWithImports:
+    """numba watches only a kernel's own file, and would keep code inlined from an older version of another."""
+
+    def __init__(self, function: Callable[..., Any], path: str) -> None:
+        super().__init__(function, path)  # type: ignore[call-arg]
+        self._stamp, self._line = source_stamp(function.__module__), function.__code__.co_firstlineno
+
+    def get_source_stamp(self) -> str:
+        return self._stamp
+
+    def get_disambiguator(self) -> str:
+        return f"{self._line}-checked" if CHECKED else str(self._line)
+
+
+class InNamedFolder(_StampedWithImports, caching.UserProvidedCacheLocator):  # type: ignore[misc]
+    """Under NUMBA_CACHE_DIR, if that is set."""
+
+
+class BesideSource(_StampedWithImports, caching.InTreeCacheLocator):  # type: ignore[misc]
+    """In `__pycache__`, if that can be written."""
+
+
+class InUserCache(_StampedWithImports, caching.UserWideCacheLocator):  # type: ignore[misc]
+    """In the user's cache folder."""
+
+
+@contextmanager
+def our_locators() -> Iterator[None]:
+    """Functions that are decorated inside this block use the locators above. The rest of the program does not."""
+    before = numba.config.CACHE_LOCATOR_CLASSES
+    locators = InNamedFolder, BesideSource, InUserCache
+    numba.config.CACHE_LOCATOR_CLASSES = ",".join(f"{__name__}.{locator.__name__}" for locator in locators)
+    try:
+        yield
+    finally:
+        numba.config.CACHE_LOCATOR_CLASSES = before
+
+
+class _OneProcessCompiles(event.Listener):  # type: ignore[misc]
+    """Extends numba's compiler lock to every process of this install.
+
+    The cache is an index and numbered files, which processes that compile side by side could mix up. With the lock,
+    the second process also finds what the first has compiled.
+    """
+
+    def __init__(self) -> None:
+        self._held = threading.local()
+
+    def on_start(self, _: object) -> None:
+        files: list[IO[bytes] | None] = vars(self._held).setdefault("files", [])  # the lock is re-entrant
+        files.append(None if files else open(__file__, "rb"))  # noqa: SIM115
+        if files[-1]:
+            fcntl.flock(files[-1], fcntl.LOCK_EX)
+
+    def on_end(self, _: object) -> None:
+        files = getattr(self._held, "files", None)
+        if files and (file := files.pop()):
+            file.close()
+
+
+event.register("numba:compiler_lock", _OneProcessCompiles())

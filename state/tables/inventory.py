@@ -1,0 +1,98 @@
+"""The list of the named arrays that make up a state. What is in it is stored and digested; all else is scratch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import DTypeLike
+from xxhash import xxh3_128
+
+from freshrecall.state.errors import FreshrecallError
+from freshrecall.state.tables.arrays import Array, Arrays, Shape, raw_bytes, zeros
+
+RowsInUse = Callable[[], int]  # how many leading rows of an array hold anything
+
+_REMEDY = "Open it with the build, and the channel packages, that wrote it"
+
+
+def owner_of(name: str) -> str:
+    """An array's name up to its first dot."""
+    return name.partition(".")[0]
+
+
+def missing_array(name: str) -> FreshrecallError:
+    return FreshrecallError(f"The saved state lacks the array {name}. {_REMEDY}")
+
+
+def digest_of(arrays: Arrays) -> str:
+    """A hash of every name and byte."""
+    digest = xxh3_128()
+    for name in sorted(arrays):
+        array = arrays[name]
+        digest.update(f"{name}:{len(array)}:".encode())
+        digest.update(raw_bytes(array).data)
+    return digest.hexdigest()
+
+
+class Inventory:
+    """Creates a state's arrays, and fills them from a saved state if there is one.
+
+    The saved state must hold every array that is created, and no other, except for owners named to `start_empty`.
+    """
+
+    def __init__(self, saved: Arrays | None = None) -> None:
+        self._saved = saved
+        self._empty_owners: set[str] = set()
+        self._arrays: dict[str, tuple[Array, RowsInUse | None]] = {}
+
+    def start_empty(self, *owners: str) -> None:
+        """These owners' arrays are not filled, and whatever was saved under their names is left out."""
+        self._empty_owners.update(owners)
+
+    def is_restored(self, name: str) -> bool:
+        """Whether an array, or an owner's arrays, come from the saved state."""
+        return self._saved is not None and owner_of(name) not in self._empty_owners
+
+    def saved(self, name: str) -> Array:
+        if self._saved is None or name not in self._saved:
+            raise missing_array(name)
+        return self._saved[name]
+
+    def add(self, name: str, shape: Shape, dtype: DTypeLike = np.float32, used: RowsInUse | None = None) -> Array:
+        """A new array of zeros. If it has `used`, a saved one may have more rows than `shape`."""
+        shape = (shape,) if isinstance(shape, int) else shape
+        saved = self.saved(name) if self.is_restored(name) else None
+        # When a cap was lowered, the saved rows keep their numbers and the cap's room comes on top.
+        extra = len(saved) if saved is not None and used else 0
+        return self._keep(name, zeros((shape[0] + extra, *shape[1:]), dtype), used, saved)
+
+    def adopt(self, name: str, array: Array, used: RowsInUse | None = None) -> Array:
+        """Makes an existing array part of the state. Saved values replace its own."""
+        return self._keep(name, array, used, self.saved(name) if self.is_restored(name) else None)
+
+    def finish(self) -> None:
+        """Call it once all arrays are created. Refuses saved ones that are left over, and lets go of the rest."""
+        unexpected = [name for name in self._saved or () if self.is_restored(name) and name not in self._arrays]
+        if unexpected:
+            names = ", ".join(sorted(unexpected))
+            raise FreshrecallError(f"The saved state holds arrays that this build does not know: {names}. {_REMEDY}")
+        self._saved = None
+
+    def views(self) -> dict[str, Array]:
+        """The rows in use of every array."""
+        return {name: array[: used()] if used else array for name, (array, used) in self._arrays.items()}
+
+    def _keep(self, name: str, array: Array, used: RowsInUse | None, saved: Array | None) -> Array:
+        if name in self._arrays:
+            raise FreshrecallError(f"Two arrays are named {name}")
+        if saved is not None:
+            rows_fit = len(saved) <= len(array) if used else len(saved) == len(array)
+            if (saved.dtype, saved.shape[1:]) != (array.dtype, array.shape[1:]) or not rows_fit:
+                raise FreshrecallError(
+                    f"The saved array {name} ({saved.dtype}, {saved.shape}) does not fit this build's "
+                    f"({array.dtype}, {array.shape}). {_REMEDY}"
+                )
+            raw_bytes(array[: len(saved)])[:] = raw_bytes(saved)
+        self._arrays[name] = array, used
+        return array
