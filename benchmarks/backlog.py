@@ -3,13 +3,13 @@
 import time
 from collections import defaultdict
 
-from benchmarks.site import PATIENCE, deployed, seeded_worker, start, usage
+from benchmarks.site import TIMEOUT_SECONDS, deployed, seeded_worker, start, usage
 from benchmarks.workload import prepared, produce
 
 
 def drain(workers, events):
     """Follows /status until `events` in all are learned and the lag is 0. Gives (time, events, lists, MB) samples."""
-    samples, deadline = [], time.monotonic() + PATIENCE
+    samples, deadline = [], time.monotonic() + TIMEOUT_SECONDS
     while time.monotonic() < deadline:
         statuses = [worker.get("/status") for worker in workers]
         learned, lists = min(s["events"] for s in statuses), sum(s["lists"] for s in statuses)

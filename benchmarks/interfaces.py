@@ -10,7 +10,7 @@ from urllib.parse import quote
 import msgspec
 
 from benchmarks.backlog import drain
-from benchmarks.site import PATIENCE, deployed, seeded_worker, settle, start
+from benchmarks.site import TIMEOUT_SECONDS, deployed, seeded_worker, settle, start
 from benchmarks.workload import as_json, log_file, prepared, produce, timed
 from freshrecall.ops.demo.simulator import Shop
 from freshrecall.streams.clock import now_ms
@@ -38,7 +38,7 @@ def over_http(worker, calls):
 
 
 def idle(worker):
-    wait_for(lambda: worker.get("/status")["lag"] == 0, "lag 0", PATIENCE)
+    wait_for(lambda: worker.get("/status")["lag"] == 0, "lag 0", TIMEOUT_SECONDS)
 
 
 def http_rates(bench, worker, shop):
@@ -73,7 +73,7 @@ def kafka_rates(bench, deployment, worker, shop):
         records = [{"type": "request", "id": str(n), "user": user} for n, user in enumerate(shop.events(count).users)]
         answered, began = worker.get("/status")["requests"] + count, time.perf_counter()
         deployment.send(records, "requests")
-        wait_for(lambda: worker.get("/status")["requests"] >= answered, "replies", PATIENCE)
+        wait_for(lambda: worker.get("/status")["requests"] >= answered, "replies", TIMEOUT_SECONDS)
         return time.perf_counter() - began
 
     def catalogue(count):

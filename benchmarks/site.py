@@ -15,7 +15,7 @@ from freshrecall.streams.kafka.settings import KafkaSettings
 from freshrecall.streams.kafka.topics import topic_names
 from tests.support.workers import Deployment
 
-PATIENCE = 900  # seconds
+TIMEOUT_SECONDS = 900
 
 
 @contextlib.contextmanager
@@ -44,13 +44,13 @@ def seeded_worker(deployment, source):
 def start(worker):
     """Gives the seconds from launch to ready."""
     began = time.perf_counter()
-    worker.start().wait(PATIENCE)
+    worker.start().wait(TIMEOUT_SECONDS)
     return time.perf_counter() - began
 
 
 def settle(worker):
     """Waits until no input and no vector is waiting."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while not ((status := worker.status()) and status["lag"] == 0 and status["milvus"]["complete"]):
         assert time.monotonic() < deadline, status
         time.sleep(0.25)

@@ -9,6 +9,7 @@ from importlib import import_module
 
 from freshrecall.state.errors import FreshrecallError
 
+INTERRUPTED = 130  # the exit status that shells give for Ctrl-C
 COMMANDS = {
     "demo": "run the whole system on a throwaway embedded broker",
     "serve": "run a worker",
@@ -41,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"freshrecall: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        return 130
+        return INTERRUPTED
 
 
 if __name__ == "__main__":

@@ -24,8 +24,10 @@ Id = str | int
 Time = int | float | str | datetime
 BODY_BYTES = 1 << 20  # records are posted in parts of about this size
 USERS_PER_CALL = 1000
-CHANGES = ("item", "user", "forget")  # repeating one does no harm
+CHANGES = ("item", "user", "forget")  # types of record that need no id, as repeating one does no harm
 RETRIED_STATUSES = (502, 503, 504)
+ALL_REJECTED = 422  # the status of a receipt that accepts no record
+FIRST_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS = 0.1, 5.0
 
 
 class Asking(TypedDict, total=False):
@@ -163,7 +165,7 @@ class Client:
 
     def _send_one(self, record: Mapping[str, Any]) -> None:
         for bad in self.send([record]).rejected:
-            raise ClientError(bad.detail, 422, bad.cause)
+            raise ClientError(bad.detail, ALL_REJECTED, bad.cause)
 
     def _call(self, method: str, path: str, body: bytes | None, answer: type[T]) -> T:
         attempt = 0
@@ -177,7 +179,7 @@ class Client:
                     continue  # the server closed a connection that lay idle
                 failure = ClientError(f"cannot reach the worker at {self._parts.netloc}: {error}")
             else:
-                if status < 300 or status == 422:
+                if status < http.HTTPStatus.MULTIPLE_CHOICES or status == ALL_REJECTED:
                     try:
                         return msgspec.json.decode(content, type=answer)
                     except msgspec.DecodeError:
@@ -185,7 +187,7 @@ class Client:
                 failure = _failure(status, content)
             if attempt >= self._retries or failure.status not in (None, *RETRIED_STATUSES):
                 raise failure
-            time.sleep(min(0.1 * 2**attempt, 5.0))
+            time.sleep(min(FIRST_BACKOFF_SECONDS * 2**attempt, MAX_BACKOFF_SECONDS))
             attempt += 1
 
     def _exchange(self, method: str, path: str, body: bytes | None) -> tuple[int, bytes]:
@@ -206,7 +208,7 @@ def request_fields(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def many(values: Any) -> list[Any]:
-    """One id is not taken for its letters."""
+    """The values as a list. A single id becomes a list of one, and not of its characters."""
     return [values] if isinstance(values, str | int) else list(values)
 
 

@@ -42,7 +42,7 @@ class Recommender:
         with starting_engine():
             self._engine = Engine(self.settings.model)
         self._decoder = Decoder(WireSettings(kinds=self.settings.fields.kinds))
-        self._waiting: list[Event] = []  # the engine gives the same state for any batching, and likes it large
+        self._waiting: list[Event] = []  # large batches are faster, and give the same state
 
     @property
     def engine(self) -> Engine:

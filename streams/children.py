@@ -21,6 +21,8 @@ from msgspec import Struct
 
 T = TypeVar("T")
 
+NICENESS = 10  # for children whose work can wait, so that lists go first
+
 
 class Logged(Struct, tag=True):
     """A child's log record, which the worker writes in its own format."""
@@ -51,6 +53,7 @@ class Link(Generic[T]):
         return None
 
     def congested(self) -> bool:
+        """Whether `send` would block, because the other end has stopped reading."""
         return not self._wait(select.POLLOUT, 0)
 
     def _wait(self, event: int, timeout: float | None) -> bool:

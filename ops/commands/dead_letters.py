@@ -12,16 +12,17 @@ from typing import TYPE_CHECKING
 from freshrecall.ops.config.settings import add_settings_arguments, load_settings
 from freshrecall.ops.console.logs import printable
 from freshrecall.state.errors import FreshrecallError
+from freshrecall.streams.kafka.refused import LOST
 from freshrecall.streams.wire.types import CAUSES
 
 if TYPE_CHECKING:
-    from freshrecall.streams.kafka.dead_letters import Stored
+    from freshrecall.streams.kafka.dead_letters import StoredLetter
 
 SHOWN = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--cause", choices=[*CAUSES, "lost"], metavar="CAUSE", help="only this cause: %(choices)s")
+    parser.add_argument("--cause", choices=[*CAUSES, LOST], metavar="CAUSE", help="only this cause: %(choices)s")
     action = parser.add_mutually_exclusive_group()
     action.add_argument("--json", action="store_true", help=f"print all of them as JSON Lines, not the last {SHOWN}")
     action.add_argument(
@@ -34,14 +35,14 @@ def run(args: argparse.Namespace) -> int:
     from confluent_kafka import KafkaException
 
     from freshrecall.streams.kafka.cluster import Cluster
-    from freshrecall.streams.kafka.dead_letters import DeadLetters
+    from freshrecall.streams.kafka.dead_letters import DeadLetterTopic
     from freshrecall.streams.kafka.topics import topic_names
 
     kafka = load_settings(args).kafka
     cluster = Cluster(kafka)
     cluster.connect()
     try:
-        letters = DeadLetters(cluster, topic_names(kafka))
+        letters = DeadLetterTopic(cluster, topic_names(kafka))
         if args.resend:
             print(f"Records sent again: {letters.resend(args.cause):,}")
         elif args.json:
@@ -54,20 +55,20 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _time(letter: Stored) -> str:
+def _time(letter: StoredLetter) -> str:
     return datetime.fromtimestamp(letter.time, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def _as_json(letter: Stored) -> str:
+def _as_json(letter: StoredLetter) -> str:
     fields = letter.refused._asdict()
     for name in ("key", "value"):
         fields[name] = None if fields[name] is None else fields[name].decode(errors="backslashreplace")
     return json.dumps({"time": _time(letter), **fields, "resent": letter.resent})
 
 
-def _show(letters: Iterable[Stored]) -> None:
+def _show(letters: Iterable[StoredLetter]) -> None:
     counts: Counter[str] = Counter()
-    latest: deque[Stored] = deque(maxlen=SHOWN)
+    latest: deque[StoredLetter] = deque(maxlen=SHOWN)
     for letter in letters:
         counts[letter.refused.cause] += 1
         latest.append(letter)

@@ -18,11 +18,14 @@ from freshrecall.ops.console.logs import printable
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from freshrecall.ops.demo.driver import Show
+    from freshrecall.ops.demo.driver import Driver
 
 SHOP_RATE = 1000  # events a second
 PLAIN_SECONDS = 3  # between lines, when the output is no terminal
+PANEL_SECONDS = 0.2  # between redraws on a terminal
 DRAIN_SECONDS = 30
+MIN_LOG_RATE = 20.0  # events a second
+LOG_RATE_MARGIN = 1.05  # so that a log ends a little before the time does
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,45 +44,47 @@ def run(args: argparse.Namespace) -> None:
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, lambda number, _: sys.exit(128 + number))  # so that it cleans up
     with ExitStack() as stack:
-        from freshrecall.ops.demo.deployment import staged
+        from freshrecall.ops.demo.deployment import throwaway_deployment
 
         # The worker starts first, and loads while this process imports and reads.
-        stage = stack.enter_context(staged(["--channels", ",".join(settings.model.channels)], args.port))
+        deployment = stack.enter_context(
+            throwaway_deployment(["--channels", ",".join(settings.model.channels)], args.port)
+        )
 
         from rich.console import Console
 
         from freshrecall.ops.demo import screen
-        from freshrecall.ops.demo.driver import Show
+        from freshrecall.ops.demo.driver import Driver
         from freshrecall.ops.demo.traffic import LogTraffic, ShopTraffic, Traffic
 
         traffic: Traffic
         if args.file:
             log = stack.enter_context(read_log([args.file], args, settings))
             traffic = LogTraffic(args.file.name, log.batches())
-            rate = args.rate or max(20.0, 1.05 * log.counts.total() / args.seconds)
+            rate = args.rate or max(MIN_LOG_RATE, LOG_RATE_MARGIN * log.counts.total() / args.seconds)
         else:
             traffic, rate = ShopTraffic(), args.rate or SHOP_RATE
         console = Console(markup=False, highlight=False, emoji=False, soft_wrap=not sys.stdout.isatty())
         console.print(f"freshrecall on {printable(traffic.title)}", style="bold")
         console.print("Clicks go through an embedded Kafka broker to a real worker and Milvus Lite.")
-        console.print(f"Live page: {stage.url}/\n")
-        show = stack.enter_context(closing(Show(stage, traffic)))
-        _await_worker(show, console)
-        elapsed = _play(show, console, rate, args.seconds)
-        console.print("\n" + screen.summary(show, elapsed, show.first_list and show.first_list - started))
+        console.print(f"Live page: {deployment.url}/\n")
+        driver = stack.enter_context(closing(Driver(deployment, traffic)))
+        _await_worker(driver, console)
+        elapsed = _play(driver, console, rate, args.seconds)
+        console.print("\n" + screen.summary(driver, elapsed, driver.first_list and driver.first_list - started))
     console.print("The broker, the worker and their files are gone. To keep a worker running: freshrecall serve --help")
 
 
-def _await_worker(show: Show, console: Console) -> None:
+def _await_worker(driver: Driver, console: Console) -> None:
     waiting = "Starting the worker. The first run compiles its kernels, which takes a minute or so."
     if not console.is_terminal:
         console.print(waiting)
     with console.status(waiting):
-        while not show.status.get("ready"):
-            show.listen()
+        while not driver.status.get("ready"):
+            driver.listen()
 
 
-def _play(show: Show, console: Console, rate: float, seconds: float) -> float:
+def _play(driver: Driver, console: Console, rate: float, seconds: float) -> float:
     """Sends until the time or the log ends, then lets the worker finish. Gives the seconds taken."""
     from rich.live import Live
 
@@ -90,19 +95,19 @@ def _play(show: Show, console: Console, rate: float, seconds: float) -> float:
 
         def draw(elapsed: float) -> None:
             if console.is_terminal:
-                live.update(screen.panel(show, min(elapsed, seconds), seconds), refresh=True)
+                live.update(screen.panel(driver, min(elapsed, seconds), seconds), refresh=True)
             else:
-                console.print(screen.line(show, elapsed))
+                console.print(screen.line(driver, elapsed))
 
-        while (elapsed := time.monotonic() - began) < seconds and not show.traffic.finished:
-            show.send(int(elapsed * rate))
-            show.listen()
-            if elapsed - drawn > (0.2 if console.is_terminal else PLAIN_SECONDS):
+        while (elapsed := time.monotonic() - began) < seconds and not driver.traffic.finished:
+            driver.send(int(elapsed * rate))
+            driver.listen()
+            if elapsed - drawn > (PANEL_SECONDS if console.is_terminal else PLAIN_SECONDS):
                 draw(drawn := elapsed)
-        show.send(int(min(elapsed, seconds) * rate))  # what fell due during the last wait
-        show.poll()
-        while show.status.get("lag") != 0 and time.monotonic() - began < elapsed + DRAIN_SECONDS:
-            show.listen()
-        show.listen()
+        driver.send(int(min(elapsed, seconds) * rate))  # what fell due during the last wait
+        driver.poll()
+        while driver.status.get("lag") != 0 and time.monotonic() - began < elapsed + DRAIN_SECONDS:
+            driver.listen()
+        driver.listen()
         draw(elapsed)
     return time.monotonic() - began

@@ -14,6 +14,10 @@ from freshrecall.models.evaluation import Report
 COLOURS = "#2563eb #d97706 #059669 #dc2626 #9333ea #0891b2 #db2777 #65a30d #a16207 #64748b #f97316"
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 920, 380, 48, 104, 12, 30  # of the chart, in pixels
 LABEL_HEIGHT = 15
+GRID_STEPS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)  # of recall; the finest that needs few enough lines is used
+MAX_GRID_LINES, MAX_TIME_LABELS = 6, 7
+DATES_ONLY_MS = 10 * 86_400_000  # a log that spans more than this is labelled without times of day
+Z_95 = 1.96  # standard errors in half of a 95% confidence interval
 STYLE = """
 :root { color-scheme: light dark; --ink: light-dark(#111827, #f3f4f6); --soft: light-dark(#596273, #a3abb9);
   --rule: light-dark(#e5e7eb, #333a46); }
@@ -32,14 +36,14 @@ svg { width: 100%; font-size: 12px; }
 """
 
 
-class Table(NamedTuple):
+class ScoreTable(NamedTuple):
     title: str
     note: str
     columns: list[str]
     rows: dict[str, list[float]]
 
 
-def tables(report: Report) -> list[Table]:
+def tables(report: Report) -> list[ScoreTable]:
     k = report.k
     segments = {
         "returning_users": "each asked for just before it was learned",
@@ -56,9 +60,9 @@ def tables(report: Report) -> list[Table]:
             rows[name] = [scores.recall, scores.deep_recall, scores.ndcg, scores.mrr]
             rows[name] += [system.coverage] if segment == "returning_users" else []
         columns += [f"Coverage@{k}"] if segment == "returning_users" else []
-        margin = 1.96 * getattr(report.systems[BLEND], segment).recall_error
+        margin = Z_95 * getattr(report.systems[BLEND], segment).recall_error
         note = f"{report.visits[segment]:,} visits, {note}. The blend's recall is ±{margin:.3f} (95%)."
-        found.append(Table(segment.replace("_", " ").capitalize(), note, columns, rows))
+        found.append(ScoreTable(segment.replace("_", " ").capitalize(), note, columns, rows))
     return found
 
 
@@ -105,7 +109,7 @@ reached some top {report.k}.</p>
 """
 
 
-def _html_table(table: Table) -> str:
+def _html_table(table: ScoreTable) -> str:
     best = [max(column) for column in zip(*table.rows.values(), strict=True)]
 
     def cells(row: list[float]) -> str:
@@ -123,7 +127,7 @@ def _html_table(table: Table) -> str:
 def _chart(report: Report) -> str:
     curves = {name: system.recall_over_time for name, system in report.systems.items()}
     highest = max(map(max, curves.values()))
-    step = next(step for step in (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2) if highest <= 6 * step)
+    step = next(step for step in GRID_STEPS if highest <= MAX_GRID_LINES * step)
     ticks = max(math.ceil(highest / step), 1)
     count = len(report.periods)
 
@@ -138,7 +142,7 @@ def _chart(report: Report) -> str:
         parts.append(f'<path d="M{LEFT} {y(level)}H{WIDTH - RIGHT}" stroke="var(--rule)"/>')
         parts.append(f'<text x="{LEFT - 8}" y="{y(level) + 4}" text-anchor="end" fill="var(--soft)">{level:g}</text>')
     labels = _period_labels(report)
-    for n in range(0, count, math.ceil(count / 7)):
+    for n in range(0, count, math.ceil(count / MAX_TIME_LABELS)):
         parts.append(f'<text x="{x(n)}" y="{HEIGHT - 8}" text-anchor="middle" fill="var(--soft)">{labels[n]}</text>')
     colours = dict(zip(curves, ["var(--ink)", *COLOURS.split()], strict=False))
     label_y = float(HEIGHT)
@@ -162,5 +166,5 @@ def _period_labels(report: Report) -> list[str]:
     times = [period.ts for period in report.periods if period.ts is not None]
     if len(times) < len(report.periods):
         return [f"part {n + 1}" for n in range(len(report.periods))]
-    form = "%Y-%m-%d" if max(times) - min(times) > 10 * 86_400_000 else "%b %d %H:%M"
+    form = "%Y-%m-%d" if max(times) - min(times) > DATES_ONLY_MS else "%b %d %H:%M"
     return [datetime.fromtimestamp(ts / 1000, UTC).strftime(form) for ts in times]

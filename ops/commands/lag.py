@@ -16,10 +16,12 @@ from freshrecall.state.errors import FreshrecallError
 if TYPE_CHECKING:
     from freshrecall.ops.monitoring.lag import LagReport
 
-OVER_LIMIT = 3  # 1 is a failure to measure, and 2 a wrong argument
+MIN_WATCH_SECONDS = 0.1
+OVER_LIMIT = 3  # an exit status; 1 is a failure to measure, and 2 a wrong argument
 
 
 def amount(text: str) -> float:
+    """An argparse type: a finite number of 0 or more."""
     if not 0 <= float(text) < math.inf:
         raise ValueError
     return float(text)
@@ -40,10 +42,10 @@ def run(args: argparse.Namespace) -> int:
     probe = LagProbe(load_settings(args).kafka)
     status = _show(probe.measure(), args)
     while args.watch is not None:
-        time.sleep(max(args.watch, 0.1))
+        time.sleep(max(args.watch, MIN_WATCH_SECONDS))
         try:
             _show(probe.measure(), args)
-        except FreshrecallError as error:  # an outage is when people watch
+        except FreshrecallError as error:  # people watch during an outage, so it goes on
             print(f"freshrecall: {error}", file=sys.stderr)
     return status
 

@@ -20,6 +20,7 @@ from freshrecall.ops.console.progress import progress_bar, say, starting_engine
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.journal.header import open_state
 from freshrecall.streams.journal.playback import apply_changes, learn_all, resumed, saved_state
+from freshrecall.streams.wire.encoder import error_reply
 
 if TYPE_CHECKING:
     from freshrecall.models.engine import Engine
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from freshrecall.streams.files.log import Log
 
 USERS_PER_CALL = 1024
+SHOWN_ERRORS = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
         if out and args.emit == "final":
             with progress_bar("Making lists") as progress:
                 replay.write_final(progress)
-        for message, count in replay.refusals.most_common(5):
+        for message, count in replay.refusals.most_common(SHOWN_ERRORS):
             say(f"{count:,} of the requests got no answer: {message}")
         if replay.refusals and (args.strict or not replay.lists):
             return 1
@@ -116,17 +118,7 @@ class Replay:
             self._write(self._engine.answer([request], profile))
         except RequestError as error:  # answered as on the replies topic
             self.refusals[str(error)] += 1
-            empty = CandidateList(
-                user=request.user,
-                request=request.id,
-                seq=self._engine.seq,
-                ts=request.ts or 0,
-                items=[],
-                scores=[],
-                sources=[],
-                because=[],
-            )
-            reply = msgspec.to_builtins(empty) | {"error": {"code": "bad_request", "message": str(error)}}
+            reply = error_reply(request.user, request.id, self._engine.seq, request.ts or 0, "bad_request", str(error))
             if self._out:
                 self._out.write(self._encoder.encode_lines([reply]))
 

@@ -17,6 +17,8 @@ from freshrecall.streams.wire.decoder import Record
 from freshrecall.streams.wire.encoder import messages
 from freshrecall.streams.wire.values import id_text
 
+LARGEST_NUMBER = 10**12  # an --id-prefix must leave room in an id for this
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help="a file, a folder, or - for standard input")
@@ -58,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
 def _numbered(batches: Iterable[list[Record]], prefix: str | None) -> Iterator[list[Record]]:
     count = 0
     if prefix is not None:
-        id_text(f"{prefix}-{10**12}", "--id-prefix")
+        id_text(f"{prefix}-{LARGEST_NUMBER}", "--id-prefix")
     for batch in batches:
         for n, record in enumerate(batch if prefix is not None else ()):
             if isinstance(record, Events):

@@ -13,6 +13,8 @@ from freshrecall.ops.config.settings import Settings, add_settings_arguments, lo
 from freshrecall.ops.console.logs import configure_logging, redact
 from freshrecall.state.errors import FreshrecallError
 
+SWITCH_SECONDS = 0.0003  # a request waits this long for the GIL, while another thread is running Python
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -36,21 +38,21 @@ def _serve(settings: Settings, address: tuple[str, int], change_settings: bool) 
     from freshrecall.ops.commands.transfer import snapshot
     from freshrecall.ops.monitoring.live_recall import import_river
     from freshrecall.ops.web.routes import install_routes
-    from freshrecall.streams.journal.engine_lock import TellingSelector
+    from freshrecall.streams.journal.engine_lock import IdleSignalSelector
     from freshrecall.streams.requests.app import host
     from freshrecall.streams.worker.worker import Worker
 
-    sys.setswitchinterval(0.0003)  # seconds; a request waits this long for a thread that is running Python
+    sys.setswitchinterval(SWITCH_SECONDS)
     download = partial(snapshot, token=settings.http.token)
     worker = Worker(settings, download, change_settings=change_settings, preload=import_river)
     status = 1
     try:
         hosting = host(worker, address, lambda app: install_routes(app, worker, settings))
-        asyncio.SelectorEventLoop(TellingSelector()).run_until_complete(hosting)
+        asyncio.SelectorEventLoop(IdleSignalSelector()).run_until_complete(hosting)
         status = 0
     except (FreshrecallError, OSError) as error:
         print(f"freshrecall: {redact(str(error), settings.secrets())}", file=sys.stderr, flush=True)
     except Exception:
         logging.getLogger(__name__).exception("the worker failed")
-    # All that matters is saved. Kafka clients would wait for a broker that may be away, and threads for a compile.
+    # The state is saved by now. A normal exit would wait for Kafka clients whose broker is away, or for a compile.
     os._exit(status)

@@ -11,6 +11,7 @@ from freshrecall.ops.config.settings import add_settings_arguments, load_setting
 from freshrecall.ops.console.progress import say
 from freshrecall.streams.clock import now_ms
 
+NEW_ITEMS, NEW_USERS = 1e-4, 0.005  # arrivals per event
 MAX_BATCH = 10_000
 TICK_SECONDS = 0.01
 REPORT_SECONDS = 10
@@ -40,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
     from freshrecall.streams.kafka.topics import topic_names
 
     kafka = load_settings(args).kafka
-    shop = Shop(args.items, args.users, seed=args.seed, new_items=1e-4, new_users=0.005)
+    shop = Shop(args.items, args.users, seed=args.seed, new_items=NEW_ITEMS, new_users=NEW_USERS)
     cluster, topics = Cluster(kafka), topic_names(kafka)
     cluster.connect()
     cluster.create_missing(topics)
@@ -68,6 +69,6 @@ def run(args: argparse.Namespace) -> None:
             reported = now
             say(f"{sent:,} events so far")
     for ending in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(ending, signal.SIG_DFL)  # a second one need not wait for a broker that is away
+        signal.signal(ending, signal.SIG_DFL)  # a second signal ends it, even while the broker is away
     sender.flush()
     say(f"Kafka has {sent:,} simulated events.")

@@ -16,7 +16,9 @@ from freshrecall.state.storage.saved import Saved
 from freshrecall.state.storage.snapshots import read_snapshot, replacing, write_chunks, write_snapshot
 from freshrecall.streams.journal.header import open_state
 
-PATIENCE = 300.0  # seconds of silence; a worker writes a checkpoint before it sends the first byte
+SILENCE_SECONDS = 300.0  # long, since a worker writes a checkpoint before it sends the first byte
+CHUNK_BYTES = 1 << 20
+ERROR_BYTES = 10_000  # the most that is read of an error's body
 
 
 def is_url(source: str) -> bool:
@@ -76,8 +78,8 @@ def _body(url: str, token: str | None) -> Iterator[bytes]:
         request.add_unredirected_header("Authorization", f"Bearer {token}")
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))  # the state holds users' histories
     try:
-        with direct.open(request, timeout=PATIENCE) as response:
-            while chunk := response.read(1 << 20):
+        with direct.open(request, timeout=SILENCE_SECONDS) as response:
+            while chunk := response.read(CHUNK_BYTES):
                 yield chunk
     except urllib.error.HTTPError as error:
         raise FreshrecallError(f"{url} answered {error.code}: {_explanation(error)}") from None
@@ -86,9 +88,9 @@ def _body(url: str, token: str | None) -> Iterator[bytes]:
 
 
 def _explanation(error: urllib.error.HTTPError) -> str:
-    if error.code == 401:
+    if error.code == http.HTTPStatus.UNAUTHORIZED:
         return "it needs its token, in FRESHRECALL_HTTP_TOKEN"
     try:
-        return str(json.loads(error.read(10_000))["error"]["message"])
+        return str(json.loads(error.read(ERROR_BYTES))["error"]["message"])
     except (ValueError, LookupError, TypeError):
         return error.reason

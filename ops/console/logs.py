@@ -13,7 +13,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 REPEAT_SECONDS = 60
-_BUILT_IN = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+_RECORD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
 class LogSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -36,7 +36,7 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-class _Lines(logging.Formatter):
+class _LineFormatter(logging.Formatter):
     """One line a record. What a call passes in `extra` becomes fields."""
 
     def __init__(self, as_json: bool, secrets: list[str]) -> None:
@@ -53,7 +53,7 @@ class _Lines(logging.Formatter):
         time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
         message = redact(record.getMessage(), self._secrets)
         trace = redact(self.formatException(record.exc_info), self._secrets) if record.exc_info else None
-        fields = {name: self._field(value) for name, value in vars(record).items() if name not in _BUILT_IN}
+        fields = {name: self._field(value) for name, value in vars(record).items() if name not in _RECORD_ATTRIBUTES}
         if self._as_json:
             entry = {"time": time, "level": record.levelname.lower(), "logger": record.name, "message": message}
             return json.dumps(entry | fields | ({"exception": trace} if trace else {}))
@@ -61,8 +61,8 @@ class _Lines(logging.Formatter):
         return f"{printable(line)}\n{trace}" if trace else printable(line)
 
 
-class _Repeats(logging.Filter):
-    """Passes a library's message once in a while. In an outage the Kafka clients log every retry, and bury ours."""
+class _RepeatFilter(logging.Filter):
+    """Lets a library repeat a message only every REPEAT_SECONDS. In an outage, Kafka clients log every retry."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -74,9 +74,9 @@ class _Repeats(logging.Filter):
             return True
         if (period := int(record.relativeCreated / 1000 // REPEAT_SECONDS)) != self._period:
             self._period, self._seen = period, set()
-        gist = record.name + re.sub(r"\d+", "", f"{record.msg} {record.args}")
-        is_new = gist not in self._seen
-        self._seen.add(gist)
+        pattern = record.name + re.sub(r"\d+", "", f"{record.msg} {record.args}")
+        is_new = pattern not in self._seen
+        self._seen.add(pattern)
         return is_new
 
 
@@ -84,8 +84,8 @@ def configure_logging(settings: LogSettings, secrets: Iterable[str | None] = ())
     """Replaces the root handler. Any of `secrets` is masked wherever it appears, in libraries' messages too."""
     as_json = settings.format == "json" or (settings.format == "auto" and not sys.stderr.isatty())
     handler = logging.StreamHandler()
-    handler.setFormatter(_Lines(as_json, sorted(filter(None, secrets), key=len, reverse=True)))
-    handler.addFilter(_Repeats())
+    handler.setFormatter(_LineFormatter(as_json, sorted(filter(None, secrets), key=len, reverse=True)))
+    handler.addFilter(_RepeatFilter())
     level = logging.getLevelNamesMapping()[settings.level.upper()]
     # Libraries stay at warnings even when we debug: numba alone would log every instruction that it compiles.
     logging.basicConfig(level=max(level, logging.WARNING), handlers=[handler], force=True)

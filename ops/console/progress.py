@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from freshrecall.ops.console.logs import printable
 
 REDRAW_SECONDS = 0.1
-PATIENCE_SECONDS = 5
+EXPLAIN_SECONDS = 5  # a start that takes longer than this gets a note
 
 
 @contextmanager
@@ -43,7 +43,7 @@ def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
 def starting_engine() -> Iterator[None]:
     """Explains the wait, if there is one."""
     note = "Starting the engine. The first run compiles its kernels, which takes a minute or so."
-    timer = threading.Timer(PATIENCE_SECONDS, say, [note])
+    timer = threading.Timer(EXPLAIN_SECONDS, say, [note])
     timer.start()
     try:
         yield

@@ -24,9 +24,11 @@ from freshrecall.streams.kafka.topics import topic_names
 
 TOPICS = topic_names(KafkaSettings())
 PARTITIONS = 4
+STATUS_TIMEOUT_SECONDS = 5
+LOG_TAIL_CHARACTERS = 2000
 
 
-class Stage:
+class DemoDeployment:
     def __init__(self, brokers: str, url: str, worker: subprocess.Popen[bytes], log: Path) -> None:
         self.kafka = KafkaSettings(brokers=brokers)
         self.url = url
@@ -36,17 +38,17 @@ class Stage:
     def status(self) -> dict[str, Any]:
         """The worker's /status, which is empty until it listens."""
         if self._worker.poll() is not None:
-            words = self._log.read_text(errors="replace")[-2000:].rpartition("freshrecall: ")[2].strip()
-            raise FreshrecallError(f"the demo's worker stopped with status {self._worker.returncode}: {words}")
+            cause = self._log.read_text(errors="replace")[-LOG_TAIL_CHARACTERS:].rpartition("freshrecall: ")[2].strip()
+            raise FreshrecallError(f"the demo's worker stopped with status {self._worker.returncode}: {cause}")
         try:
-            with self._http.open(f"{self.url}/status", timeout=5) as response:
+            with self._http.open(f"{self.url}/status", timeout=STATUS_TIMEOUT_SECONDS) as response:
                 return dict(json.load(response))
         except OSError:
             return {}
 
 
 @contextlib.contextmanager
-def staged(arguments: Sequence[str], port: int) -> Iterator[Stage]:
+def throwaway_deployment(arguments: Sequence[str], port: int) -> Iterator[DemoDeployment]:
     """`arguments` go to `serve`. No setting comes from the environment, which may name a real deployment's."""
     try:
         with socket.create_server(("127.0.0.1", port)) as probe:
@@ -70,7 +72,7 @@ def staged(arguments: Sequence[str], port: int) -> Iterator[Stage]:
                 process_group=0,
             )
         try:
-            yield Stage(brokers, f"http://{address}", worker, log)
+            yield DemoDeployment(brokers, f"http://{address}", worker, log)
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(worker.pid, signal.SIGKILL)  # there is nothing to save
@@ -78,6 +80,8 @@ def staged(arguments: Sequence[str], port: int) -> Iterator[Stage]:
 
 
 def _serve_while_the_demo_lives() -> None:
+    """Runs the `freshrecall` command. Its standard input closes when the demo ends, however that happens."""
+
     def watch() -> None:
         os.read(0, 1)
         os.killpg(0, signal.SIGKILL)

@@ -10,35 +10,38 @@ import msgspec
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
 
 from freshrecall.models.records import CandidateList, Events
-from freshrecall.ops.demo.deployment import PARTITIONS, TOPICS, Stage
+from freshrecall.ops.demo.deployment import PARTITIONS, TOPICS, DemoDeployment
 from freshrecall.ops.demo.traffic import Traffic
 from freshrecall.streams.kafka.clients import consumer_config
 from freshrecall.streams.kafka.sender import Sender
 
 MAX_LAG = 10_000  # records; the embedded broker drops what lies 5 MiB back in a partition
-STATUS_SECONDS = 0.5
+STATUS_SECONDS, STARTING_STATUS_SECONDS = 0.5, 0.05  # between calls to /status
+ROWS = 10  # clicks and candidates on the screen
+KEPT_RATES = 40
+LISTS_AT_ONCE = 5000
 TICK_SECONDS = 0.01
 
 
-class Show:
-    def __init__(self, stage: Stage, traffic: Traffic) -> None:
-        self.stage, self.traffic = stage, traffic
+class Driver:
+    def __init__(self, deployment: DemoDeployment, traffic: Traffic) -> None:
+        self.deployment, self.traffic = deployment, traffic
         self.status: dict[str, Any] = {}
-        self.clicks: deque[str] = deque(maxlen=10)  # the followed user's, newest first
+        self.clicks: deque[str] = deque(maxlen=ROWS)  # the followed user's, newest first
         self.user: str | None = None
         self.candidates: CandidateList | None = None
-        self.fresh: set[str] = set()  # candidates that the previous list did not lead with
+        self.fresh: set[str] = set()  # candidates that were not on the screen with the previous list
         self.answered = ""  # the newest click when that list came
         self.lists = 0
         self.first_list: float | None = None  # time.monotonic()
         self.events = 0
-        self.rates: deque[float] = deque(maxlen=40)
+        self.rates: deque[float] = deque(maxlen=KEPT_RATES)  # events learned a second, at each /status
         self._sent = 0
         self._done = 0  # records known to be dealt with
         self._polled = time.monotonic()
-        self._sender = Sender(stage.kafka)
-        patience = {"auto.offset.reset": "earliest", "fetch.wait.max.ms": 10, "log_level": 0}
-        self._consumer = Consumer(consumer_config(stage.kafka) | patience)
+        self._sender = Sender(deployment.kafka)
+        options = {"auto.offset.reset": "earliest", "fetch.wait.max.ms": 10, "log_level": 0}
+        self._consumer = Consumer(consumer_config(deployment.kafka) | options)
         self._consumer.assign([TopicPartition(TOPICS.candidates, n, OFFSET_BEGINNING) for n in range(PARTITIONS)])
 
     def send(self, total: int) -> None:
@@ -58,24 +61,24 @@ class Show:
                 self.clicks.extendleft(i for u, i in zip(events.users, events.items, strict=True) if u == self.user)
 
     def listen(self) -> None:
-        """Takes TICK_SECONDS, or a little more."""
+        """Reads lists for TICK_SECONDS, and then /status if that is due."""
         key = (self.user or "").encode()
-        for message in self._consumer.consume(5000, TICK_SECONDS):
+        for message in self._consumer.consume(LISTS_AT_ONCE, TICK_SECONDS):
             if value := not message.error() and message.value():
                 self.lists += 1
                 self.first_list = self.first_list or time.monotonic()
                 if message.key() == key:
-                    before = self.candidates.items[:10] if self.candidates else []
+                    before = self.candidates.items[:ROWS] if self.candidates else []
                     self.candidates = msgspec.json.decode(value, type=CandidateList)
                     self.answered = self.clicks[0] if self.clicks else ""
                     self.fresh = set(self.candidates.items) - set(before)
-        if time.monotonic() - self._polled > (STATUS_SECONDS if self._sent else 0.05):
+        if time.monotonic() - self._polled > (STATUS_SECONDS if self._sent else STARTING_STATUS_SECONDS):
             self.poll()
 
     def poll(self) -> None:
         before, since = self.status, self._polled
         self._sender.flush()  # so that the lag counts all that was sent
-        self.status, self._polled = self.stage.status(), time.monotonic()
+        self.status, self._polled = self.deployment.status(), time.monotonic()
         if self.status.get("ready"):
             self._done = self._sent - self.status["lag"]
             if self._sent and before.get("ready"):

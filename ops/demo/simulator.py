@@ -1,6 +1,6 @@
 """A simulated shop: seeded, skewed traffic with sessions, tastes, trends and new arrivals.
 
-Items stand on shelves of one category and brand. A shopper has a few favourite shelves, and a visit mostly
+Items stand on shelves of one category and brand. A shopper has a few favourite shelves, and a session mostly
 browses one of them. Places on shelves are fixed: a new item takes the place of an old one, as a new shopper does.
 """
 
@@ -38,9 +38,16 @@ KINDS = {"click": 0.9, "cart": 0.06, "purchase": 0.025, "impression": 0.01, "dis
 MAX_SIZE = 100_000_000
 SHELF = 60  # places on a shelf
 FAVOURITES = 3  # shelves that a shopper likes
-MEAN_VISIT = 6  # events
+MEAN_SESSION = 6  # events
 ROUND = 8192  # events made at a time, so that the stream does not depend on how it is asked for
 TRENDS = 12  # items in fashion; one is replaced each round
+NEW_TREND_PROBABILITY = 0.3  # that a round also puts one of its new items in fashion
+FAVOURITE_PROBABILITY = 0.8  # that a session is on one of the shopper's favourite shelves
+MEAN_GAP = 150  # events of other shoppers between two clicks of a session
+SHELF_SKEW, SHOPPER_SKEW, CHOICE_SKEW = 0.7, 0.4, 0.8  # exponents of power laws; a choice is within a shelf or list
+# What a click goes to, and the cumulative probabilities of all but the last.
+NEXT_ON_SHELF, SAME_SHELF, SAME_CATEGORY, TRENDING, ANYTHING = range(5)
+MOVE_THRESHOLDS = (0.3, 0.75, 0.87, 0.97)
 
 
 class Shop:
@@ -66,7 +73,7 @@ class Shop:
         self._shelves = -(-items // SHELF)
         self._new_items, self._new_users = new_items, new_users
         self._rate, self._start = rate, start
-        self._tastes = self._skewed(self._shelves, 0.7, users * FAVOURITES).reshape(users, FAVOURITES)
+        self._tastes = self._skewed(self._shelves, SHELF_SKEW, users * FAVOURITES).reshape(users, FAVOURITES)
         self._trends = self._rng.integers(0, items, TRENDS)
         self._waiting = np.empty((3, 0), np.int64)  # user, item, kind
         self._arrivals: list[int] = []
@@ -102,40 +109,43 @@ class Shop:
         return np.minimum(ranks, size - 1).astype(np.int64)
 
     def _turn_over(self) -> None:
+        """Replaces a trend, and the items and shoppers that leave in this round."""
         rng = self._rng
         self._trends[rng.integers(TRENDS)] = rng.integers(len(self._items))
         places = np.unique(rng.integers(0, len(self._items), rng.poisson(self._new_items * ROUND)))
         self._items[places] += len(self._items)
         self._arrivals += self._items[places].tolist()
-        if len(places) and rng.random() < 0.3:
+        if len(places) and rng.random() < NEW_TREND_PROBABILITY:
             self._trends[rng.integers(TRENDS)] = places[0]
         places = np.unique(rng.integers(0, len(self._users), rng.poisson(self._new_users * ROUND)))
         self._users[places] += len(self._users)
 
     def _round(self) -> Indices:
+        """The next ROUND events, as rows of users, items and kinds."""
         self._turn_over()
         rng, shelves = self._rng, self._shelves
-        lengths = rng.geometric(1 / MEAN_VISIT, ROUND // 2)
-        visit = np.repeat(np.arange(len(lengths)), lengths)[:ROUND]
-        first = (np.cumsum(lengths) - lengths)[visit]
-        visitor = self._skewed(len(self._users), 0.4, len(lengths))
-        liked = self._tastes[visitor, self._skewed(FAVOURITES, 0.8, len(lengths))]
-        shelf = np.where(rng.random(len(lengths)) < 0.8, liked, self._skewed(shelves, 0.7, len(lengths)))[visit]
+        lengths = rng.geometric(1 / MEAN_SESSION, ROUND // 2)
+        session = np.repeat(np.arange(len(lengths)), lengths)[:ROUND]
+        first = (np.cumsum(lengths) - lengths)[session]
+        shopper_of = self._skewed(len(self._users), SHOPPER_SKEW, len(lengths))
+        liked = self._tastes[shopper_of, self._skewed(FAVOURITES, CHOICE_SKEW, len(lengths))]
+        shelf = np.where(
+            rng.random(len(lengths)) < FAVOURITE_PROBABILITY, liked, self._skewed(shelves, SHELF_SKEW, len(lengths))
+        )[session]
 
-        # Each click does one thing: the next along the shelf, a pick from it, another shelf, a trend, or anything.
-        move = np.searchsorted([0.3, 0.75, 0.87, 0.97], rng.random(ROUND))
-        along = (self._skewed(SHELF, 0.8, len(lengths))[visit] + np.arange(ROUND) - first) % SHELF
-        position = np.where(move == 0, along, self._skewed(SHELF, 0.8, ROUND))
+        move = np.searchsorted(MOVE_THRESHOLDS, rng.random(ROUND))
+        along = (self._skewed(SHELF, CHOICE_SKEW, len(lengths))[session] + np.arange(ROUND) - first) % SHELF
+        position = np.where(move == NEXT_ON_SHELF, along, self._skewed(SHELF, CHOICE_SKEW, ROUND))
         same_category = (shelf + len(CATEGORIES) * rng.integers(-2, 3, ROUND)) % shelves
-        place = (position * shelves + np.where(move == 2, same_category, shelf)) % len(self._items)
-        place = np.where(move == 3, self._trends[self._skewed(TRENDS, 0.8, ROUND)], place)
-        place = np.where(move == 4, rng.integers(0, len(self._items), ROUND), place)
+        place = (position * shelves + np.where(move == SAME_CATEGORY, same_category, shelf)) % len(self._items)
+        place = np.where(move == TRENDING, self._trends[self._skewed(TRENDS, CHOICE_SKEW, ROUND)], place)
+        place = np.where(move == ANYTHING, rng.integers(0, len(self._items), ROUND), place)
 
-        # Visits overlap: a shopper's clicks lie some hundred events apart.
-        gaps = np.cumsum(rng.exponential(150, ROUND))
-        order = np.argsort(rng.uniform(0, ROUND, len(lengths))[visit] + gaps - gaps[first], kind="stable")
+        # Each session starts at a random moment of the round, so they overlap.
+        gaps = np.cumsum(rng.exponential(MEAN_GAP, ROUND))
+        order = np.argsort(rng.uniform(0, ROUND, len(lengths))[session] + gaps - gaps[first], kind="stable")
         kind = rng.choice(len(KINDS), ROUND, p=list(KINDS.values()))
-        return np.stack([self._users[visitor[visit]], self._items[place], kind])[:, order]
+        return np.stack([self._users[shopper_of[session]], self._items[place], kind])[:, order]
 
     def _traits(self, item: int) -> tuple[str, str, str, str]:
         position, shelf = divmod(item % len(self._items), self._shelves)
@@ -150,6 +160,7 @@ class Shop:
 
     def _record(self, item: int) -> ItemRecord:
         category, brand, colour, good = self._traits(item)
+        # Each brand is dearer than the one before, and a prime scatters the prices within it.
         price = round(5 * (1 + BRANDS.index(brand)) * 1.02 ** (item * 7919 % 101), 2)
         return ItemRecord(
             self._name(item), {"category": category, "brand": brand, "colour": colour, "type": good, "price": price}

@@ -14,9 +14,10 @@ from freshrecall.streams.clock import now_ms
 from freshrecall.streams.wire.decoder import Record
 
 CLICK_SECONDS = 1.5
-ERRANDS = ("camping", "coffee", "cycling", "toys")  # the followed shopper's interests, in turn
-CLICKS_PER_ERRAND = 5
-ATTENTION_SECONDS = 2.0  # a log's user is followed until this long after their last event
+INTERESTS = ("camping", "coffee", "cycling", "toys")  # the categories that the followed shopper browses, in turn
+CLICKS_PER_SESSION = 5
+ITEMS_PER_INTEREST = 50
+FOLLOW_SECONDS = 2.0  # a log's user is followed until this long after their last event
 
 
 class Traffic(Protocol):
@@ -38,16 +39,22 @@ class ShopTraffic:
         catalogue = list(self._shop.catalogue())
         self._unsent: list[Record] = [*catalogue]
         brand = [item for item in catalogue if item.features and item.features["brand"] == BRANDS[0]]
-        shelves = [[i.item for i in brand if i.features and i.features["category"] == errand] for errand in ERRANDS]
-        visits = (shelf[at : at + CLICKS_PER_ERRAND] for at in range(0, 50, CLICKS_PER_ERRAND) for shelf in shelves)
-        self._errands = cycle(chain.from_iterable(visits))
+        shelves = [
+            [i.item for i in brand if i.features and i.features["category"] == interest] for interest in INTERESTS
+        ]
+        sessions = (
+            shelf[at : at + CLICKS_PER_SESSION]
+            for at in range(0, ITEMS_PER_INTEREST, CLICKS_PER_SESSION)
+            for shelf in shelves
+        )
+        self._clicks = cycle(chain.from_iterable(sessions))
         self._clicked = 0.0
 
     def take(self, count: int) -> list[Record]:
         events = self._shop.events(count)
         if time.monotonic() - self._clicked > CLICK_SECONDS:
             self._clicked = time.monotonic()
-            events.users[-1], events.items[-1], events.kinds[-1] = "visitor", next(self._errands), "click"
+            events.users[-1], events.items[-1], events.kinds[-1] = "visitor", next(self._clicks), "click"
         events.ts = [now_ms()] * count
         records, self._unsent = [*self._unsent, *self._shop.arrivals(), events], []
         return records
@@ -76,7 +83,7 @@ class LogTraffic:
             taken.append(record)
             count -= len(record) if isinstance(record, Events) else 1
         users = Counter(user for record in taken if isinstance(record, Events) for user in record.users)
-        if users and time.monotonic() - self._heard > ATTENTION_SECONDS:
+        if users and time.monotonic() - self._heard > FOLLOW_SECONDS:
             self.followed = users.most_common(1)[0][0]
         if self.followed in users:
             self._heard = time.monotonic()

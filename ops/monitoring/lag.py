@@ -10,11 +10,12 @@ from msgspec import Struct
 
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.kafka.clients import consumer_config
-from freshrecall.streams.kafka.cluster import Cluster, Position
+from freshrecall.streams.kafka.cluster import Cluster, GroupOffsets
 from freshrecall.streams.kafka.settings import KafkaSettings
 from freshrecall.streams.kafka.topics import group_id, topic_names
 
-READ_PATIENCE = 10.0  # seconds
+CONNECT_SECONDS = 5.0
+READ_SECONDS = 10.0  # for reading the first unfinished record of every partition
 
 
 class PartitionLag(Struct):
@@ -40,17 +41,17 @@ class LagProbe:
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
         self._cluster = Cluster(settings)
-        self._cluster.connect(timeout=5)
+        self._cluster.connect(timeout=CONNECT_SECONDS)
 
     def measure(self) -> LagReport:
         settings, topics = self._settings, topic_names(self._settings)
         try:
-            positions = self._cluster.positions([topics.events, topics.catalog], group_id(settings))
+            offsets = self._cluster.group_offsets([topics.events, topics.catalog], group_id(settings))
             now = time.time()  # before the reading below, which must not count as lag
-            written = self._first_times([position for position in positions if position.lag])
+            written = self._first_times([p for p in offsets if p.lag])
         except KafkaException as error:
             raise FreshrecallError(f"Kafka at {settings.brokers} did not tell the lag: {error.args[0].str()}") from None
-        if not any(position.topic == topics.events for position in positions):
+        if not any(p.topic == topics.events for p in offsets):
             raise FreshrecallError(f"There is no topic {topics.events}. Check --prefix, or start a worker to create it")
         partitions = [
             PartitionLag(
@@ -62,7 +63,7 @@ class LagProbe:
                 seconds=round(max(0.0, now - written.get((p.topic, p.partition), now)), 3),
                 expired=0 if p.committed is None else max(0, p.low - p.committed),
             )
-            for p in sorted(positions, key=lambda p: (p.topic != topics.events, p.partition))
+            for p in sorted(offsets, key=lambda p: (p.topic != topics.events, p.partition))
         ]
         return LagReport(
             ts=int(now * 1000),
@@ -73,7 +74,7 @@ class LagProbe:
             partitions=partitions,
         )
 
-    def _first_times(self, behind: list[Position]) -> dict[tuple[str | None, int | None], float]:
+    def _first_times(self, behind: list[GroupOffsets]) -> dict[tuple[str | None, int | None], float]:
         """When each partition's first unfinished record was written. Leaves out those that hold only markers."""
         times: dict[tuple[str | None, int | None], float] = {}
         if not behind:
@@ -87,17 +88,17 @@ class LagProbe:
         with closing(Consumer(consumer_config(self._settings) | one_batch_each)) as consumer:
             consumer.assign([TopicPartition(p.topic, p.partition, p.high - p.lag) for p in behind])
             waiting: set[tuple[str | None, int | None]] = {(p.topic, p.partition) for p in behind}
-            deadline = time.monotonic() + READ_PATIENCE
+            deadline = time.monotonic() + READ_SECONDS
             while waiting:
                 message = consumer.poll(max(0.0, deadline - time.monotonic()))
                 if message is None:
                     raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
-                error, place = message.error(), (message.topic(), message.partition())
+                error, key = message.error(), (message.topic(), message.partition())
                 if error and error.code() != KafkaError._PARTITION_EOF:
                     raise KafkaException(error)
-                if place in waiting:
-                    waiting.remove(place)
-                    consumer.pause([TopicPartition(str(place[0]), place[1] or 0)])
+                if key in waiting:
+                    waiting.remove(key)
+                    consumer.pause([TopicPartition(str(key[0]), key[1] or 0)])
                     if not error and message.timestamp()[1] > 0:
-                        times[place] = message.timestamp()[1] / 1000
+                        times[key] = message.timestamp()[1] / 1000
         return times

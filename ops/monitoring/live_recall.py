@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Literal
@@ -28,6 +29,8 @@ def import_river() -> None:
 
 
 class _Series:
+    """The recall of one channel, or of the blend."""
+
     def __init__(self) -> None:
         from river.drift import ADWIN
         from river.stats import Mean
@@ -59,7 +62,8 @@ class LiveRecall:
         self._series: dict[str, _Series] = {}
 
     def update(self, trials: Sequence[Mapping[str, float]], now: int) -> None:
-        for trial in trials[:: -(-len(trials) // MAX_TRIALS) or 1]:
+        stride = max(1, math.ceil(len(trials) / MAX_TRIALS))
+        for trial in trials[::stride]:
             self.trials += 1
             for name, recall in trial.items():
                 if name not in self._series:

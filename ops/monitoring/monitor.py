@@ -18,9 +18,8 @@ from freshrecall.ops.console.logs import redact
 from freshrecall.ops.monitoring.live_recall import LiveRecall
 from freshrecall.ops.monitoring.status import Quality, Sample, Status
 from freshrecall.streams.clock import now_ms
-from freshrecall.streams.journal.engine_lock import NotReadyError
 from freshrecall.streams.kafka.topics import group_id
-from freshrecall.streams.worker.status import WorkerStatus
+from freshrecall.streams.worker.status import NotReadyError, WorkerStatus
 
 if TYPE_CHECKING:
     from freshrecall.models.engine import EngineStats
@@ -28,10 +27,11 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+SAMPLE_SECONDS = 1
 KEPT_SAMPLES = 600
-LATENCY_WINDOW = 5  # readings; one second's p99 would be noise
-FALLBACK_WINDOW = 60
-ENGINE_PATIENCE = 2.0  # seconds; a stuck engine is just when status must still answer
+LATENCY_WINDOW = 5  # samples; one second's p99 would be noise
+FALLBACK_WINDOW = 60  # samples
+ENGINE_SECONDS = 2.0  # the longest wait for the engine: /status must answer even when the engine is stuck
 
 
 class _Counts(NamedTuple):
@@ -70,7 +70,7 @@ class Monitor:
 
     async def run(self) -> None:
         while True:
-            await asyncio.sleep(1)
+            await asyncio.sleep(SAMPLE_SECONDS)
             try:
                 await self._read_engine()
                 if self.stats is not None:
@@ -112,10 +112,10 @@ class Monitor:
                 self.stats, trials = await self._worker.call(lambda engine: (engine.stats(), engine.take_trials()))
                 self.recall.update(trials, now_ms())
 
-        # One reading at a time, so that they do not pile up behind a stuck engine. One that began before this
-        # call may be too old for it, and is only waited out.
+        # One reading at a time, so that they do not pile up behind a stuck engine. A reading that began before this
+        # call may be out of date, so this waits for it to end and then starts another.
         with suppress(TimeoutError):
-            async with asyncio.timeout(ENGINE_PATIENCE):
+            async with asyncio.timeout(ENGINE_SECONDS):
                 if self._reading and not self._reading.done():
                     await asyncio.shield(self._reading)
                 if self._reading is None or self._reading.done():

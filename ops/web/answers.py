@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import codecs
+
 import msgspec
 from aiohttp import web
 
@@ -9,10 +11,10 @@ from freshrecall.ops.web.messages import ErrorBody, Failure
 from freshrecall.state.errors import FreshrecallError
 
 _encode = msgspec.json.Encoder().encode
-_HINTS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "10"}, 503: {"Retry-After": "1"}}
+_HEADERS_BY_STATUS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "10"}, 503: {"Retry-After": "1"}}
 
 
-class Refusal(FreshrecallError):
+class HttpError(FreshrecallError):
     """Ends a request with an error. `code` is for programs, and the message for people."""
 
     def __init__(self, status: int, code: str, message: str) -> None:
@@ -22,12 +24,12 @@ class Refusal(FreshrecallError):
 
     def response(self) -> web.Response:
         response = json_response(Failure(ErrorBody(self.code, str(self))), self.status)
-        response.headers.update(_HINTS.get(self.status, {}))
+        response.headers.update(_HEADERS_BY_STATUS.get(self.status, {}))
         return response
 
 
-def bad_request(message: str) -> Refusal:
-    return Refusal(400, "bad_request", message)
+def bad_request(message: str) -> HttpError:
+    return HttpError(400, "bad_request", message)
 
 
 def json_response(body: object, status: int = 200) -> web.Response:
@@ -44,5 +46,5 @@ async def read_body(request: web.Request, limit: int) -> bytes:
         except web.RequestPayloadError:
             raise bad_request("the body is cut short, or does not match its Content-Encoding") from None
         if len(body) <= limit:
-            return bytes(body).removeprefix(b"\xef\xbb\xbf")  # Windows editors start a file with this mark
-    raise Refusal(413, "too_large", f"the body is over the limit of {limit:,} bytes; send it in parts")
+            return bytes(body).removeprefix(codecs.BOM_UTF8)  # Windows editors start a file with it
+    raise HttpError(413, "too_large", f"the body is over the limit of {limit:,} bytes; send it in parts")

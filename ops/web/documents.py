@@ -7,7 +7,7 @@ from importlib.resources import files
 
 from aiohttp import web
 
-from freshrecall.ops.web.answers import Refusal, json_response
+from freshrecall.ops.web.answers import HttpError, json_response
 from freshrecall.ops.web.guard import PAGE_HEADERS
 from freshrecall.ops.web.schemas import RECORD_TYPES, openapi_document, record_schema
 
@@ -34,5 +34,5 @@ class DocumentRoutes:
 
     async def schema(self, request: web.Request) -> web.Response:
         if request.match_info["name"] not in RECORD_TYPES:
-            raise Refusal(404, "not_found", f"the schemas are {', '.join(RECORD_TYPES)}")
+            raise HttpError(404, "not_found", f"the schemas are {', '.join(RECORD_TYPES)}")
         return json_response(record_schema(request.match_info["name"]))

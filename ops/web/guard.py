@@ -13,7 +13,7 @@ from functools import lru_cache
 from aiohttp import web
 
 from freshrecall.ops.config.http_settings import is_loopback
-from freshrecall.ops.web.answers import Refusal
+from freshrecall.ops.web.answers import HttpError
 
 SAFETY_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 PAGE_HEADERS = {
@@ -26,18 +26,18 @@ PAGE_HEADERS = {
 
 
 def admit(request: web.Request, token: str | None) -> None:
-    """Raises a `Refusal` unless the request may see or change data."""
+    """Raises an `HttpError` unless the request may see or change data."""
     headers = request.headers
     if token is not None:
         scheme, _, given = headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not hmac.compare_digest(
             given.strip().encode(errors="replace"), token.encode()
         ):
-            raise Refusal(401, "unauthorized", "send the worker's token in the header `Authorization: Bearer TOKEN`")
+            raise HttpError(401, "unauthorized", "send the worker's token in the header `Authorization: Bearer TOKEN`")
         return
     host = headers.get("Host", "localhost")  # only programs leave it out
     if not _names_loopback(host):
-        raise Refusal(
+        raise HttpError(
             403,
             "forbidden",
             "a worker with no token answers only as localhost or a loopback address; set http.token to use other names",
@@ -45,7 +45,7 @@ def admit(request: web.Request, token: str | None) -> None:
     site = headers.get("Sec-Fetch-Site", "none")  # covers images and scripts, which are fetched with no Origin
     origin = headers.get("Origin")
     if site not in ("none", "same-origin") or (origin is not None and origin.partition("://")[2] != host):
-        raise Refusal(403, "forbidden", "requests from other web pages are refused; type the address in instead")
+        raise HttpError(403, "forbidden", "requests from other web pages are refused; type the address in instead")
 
 
 @lru_cache(maxsize=64)

@@ -14,7 +14,7 @@ from freshrecall.ops.monitoring.metrics import Metrics
 from freshrecall.ops.monitoring.monitor import Monitor
 from freshrecall.ops.monitoring.status import Timeline
 from freshrecall.ops.web import messages as m
-from freshrecall.ops.web.answers import Refusal, json_response
+from freshrecall.ops.web.answers import HttpError, json_response
 from freshrecall.ops.web.parameters import query_of
 from freshrecall.state.storage.snapshots import snapshot_chunks
 
@@ -49,12 +49,12 @@ class OperatorRoutes:
 
     async def healthz(self, _: web.Request) -> web.Response:
         if not self._worker.status().healthy:
-            raise Refusal(503, "unhealthy", "the worker has failed; its log has the cause")
+            raise HttpError(503, "unhealthy", "the worker has failed; its log has the cause")
         return json_response(m.Probe("ok"))
 
     async def readyz(self, _: web.Request) -> web.Response:
         if not self._worker.status().ready:  # the reason can name hosts and paths, and this route is open
-            raise Refusal(503, "not_ready", "the worker is not ready; /status has the reason")
+            raise HttpError(503, "not_ready", "the worker is not ready; /status has the reason")
         return json_response(m.Probe("ok"))
 
     async def dead_letters(self, request: web.Request) -> web.Response:

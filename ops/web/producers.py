@@ -13,10 +13,10 @@ from confluent_kafka import KafkaError
 
 from freshrecall.models.records import Events, ItemRecord, Request
 from freshrecall.ops.config.settings import Settings
-from freshrecall.ops.web.answers import Refusal, bad_request, json_response, read_body
+from freshrecall.ops.web.answers import HttpError, bad_request, json_response, read_body
 from freshrecall.ops.web.messages import MAX_RECORDS, Receipt, Rejected
 from freshrecall.streams.clock import now_ms
-from freshrecall.streams.kafka.producer import Acks, DeliveryError, Outbox
+from freshrecall.streams.kafka.producer import Acks, DeliveryError, Producer
 from freshrecall.streams.wire.decoder import JSON_ERRORS, Decoder
 
 if TYPE_CHECKING:
@@ -38,10 +38,10 @@ def split_records(body: bytes) -> list[bytes]:
         parts = msgspec.json.decode(body if is_array else b"[%b]" % body, type=list[msgspec.Raw])
     except JSON_ERRORS as error:
         if is_array:
-            raise Refusal(400, "not_json", f"the array cannot be read, so none of it was taken: {error}") from None
+            raise HttpError(400, "not_json", f"the array cannot be read, so none of it was taken: {error}") from None
         parts = [line for line in body.split(b"\n") if line.strip()]
     if len(parts) > MAX_RECORDS:
-        raise Refusal(413, "too_large", f"the body has {len(parts):,} records; the limit is {MAX_RECORDS:,}")
+        raise HttpError(413, "too_large", f"the body has {len(parts):,} records; the limit is {MAX_RECORDS:,}")
     return list(map(bytes, parts))
 
 
@@ -68,7 +68,7 @@ class ProducerRoutes:
         self._topics = worker.topics
         self._settings = settings
         self._decoder = Decoder(settings.fields)
-        self._outbox: Outbox | None = None
+        self._producer: Producer | None = None
 
     async def post_events(self, request: web.Request) -> web.Response:
         values = split_records(await read_body(request, self._settings.http.max_body_bytes))
@@ -81,7 +81,7 @@ class ProducerRoutes:
         except DeliveryError as failure:
             if failure.error.fatal() or failure.error.code() == KafkaError._FATAL:
                 self.close()  # such a producer never works again; the next request makes a new one
-            raise Refusal(
+            raise HttpError(
                 503,
                 "kafka_unavailable",
                 f"Kafka did not acknowledge every record ({failure.error.str()}). Some may have arrived: "
@@ -105,26 +105,26 @@ class ProducerRoutes:
                 yield _Run(self._topics.events, [record.user], [values[start]])
 
     async def _send(self, runs: Iterator[_Run], acks: Acks) -> None:
-        outbox = self.connect()
+        producer = self.connect()
         for topic, keys, values in runs:
-            while (queued := outbox.send_many(topic, keys, values, acks)) < len(keys):
+            while (queued := producer.send_many(topic, keys, values, acks)) < len(keys):
                 keys, values = keys[queued:], values[queued:]
                 await asyncio.sleep(QUEUE_WAIT_SECONDS)  # the queue drains, or its messages time out
 
-    def connect(self) -> Outbox:
+    def connect(self) -> Producer:
         """Called at start-up too: a new idempotent producer takes half a second to get its id."""
-        if self._outbox is None:
+        if self._producer is None:
             options = {
                 "log_level": 0,  # the worker reports outages, and failures go back to whoever posted
                 "batch.size": 500_000,  # under a broker's default limit, whoever made the topics
             }
-            self._outbox = Outbox(
+            self._producer = Producer(
                 self._settings.kafka, linger_ms=1, timeout=self._settings.http.ack_timeout, options=options
             )
-            self._outbox.poll_in_background("http-producer")
-        return self._outbox
+            self._producer.poll_in_background("http-producer")
+        return self._producer
 
     def close(self) -> None:
-        if self._outbox is not None:
-            self._outbox.close()
-            self._outbox = None
+        if self._producer is not None:
+            self._producer.close()
+            self._producer = None

@@ -15,7 +15,7 @@ from freshrecall.models.records import CandidateList, Request, RequestError
 from freshrecall.models.settings import Profile
 from freshrecall.ops.config.settings import Settings
 from freshrecall.ops.web import messages as m
-from freshrecall.ops.web.answers import Refusal, bad_request, json_response, read_body
+from freshrecall.ops.web.answers import HttpError, bad_request, json_response, read_body
 from freshrecall.ops.web.parameters import filter_of, id_of, query_of
 from freshrecall.streams.clock import now_ms
 from freshrecall.streams.wire.decoder import JSON_ERRORS, check_record
@@ -96,7 +96,7 @@ class RankerRoutes:
         # and rankers are better off with it than with errors.
         if not self._caught_up:
             if not self._worker.status().ready:
-                raise Refusal(503, "not_ready", "the worker is still catching up; /status says how far it is")
+                raise HttpError(503, "not_ready", "the worker is still catching up; /status says how far it is")
             self._caught_up = True
         return await self._worker.call(function)
 
@@ -144,7 +144,9 @@ def _from_body(body: Any) -> list[Request]:
 
 def _each(values: list[Any], name: str, check: Callable[[Any], Request]) -> list[Request]:
     if len(values) > m.MAX_REQUESTS:
-        raise Refusal(413, "too_large", f"{len(values):,} lists are asked for; the limit is {m.MAX_REQUESTS:,} a call")
+        raise HttpError(
+            413, "too_large", f"{len(values):,} lists are asked for; the limit is {m.MAX_REQUESTS:,} a call"
+        )
     requests: list[Request] = []
     try:
         requests.extend(map(check, values))

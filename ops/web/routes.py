@@ -16,7 +16,7 @@ from freshrecall.models.records import RequestError
 from freshrecall.ops.config.settings import Settings
 from freshrecall.ops.monitoring.metrics import Metrics
 from freshrecall.ops.monitoring.monitor import Monitor
-from freshrecall.ops.web.answers import Refusal, bad_request
+from freshrecall.ops.web.answers import HttpError, bad_request
 from freshrecall.ops.web.documents import DocumentRoutes
 from freshrecall.ops.web.guard import SAFETY_HEADERS, admit
 from freshrecall.ops.web.operations import OPERATIONS
@@ -24,8 +24,8 @@ from freshrecall.ops.web.operators import OperatorRoutes
 from freshrecall.ops.web.producers import ProducerRoutes
 from freshrecall.ops.web.rankers import RankerRoutes
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.streams.journal.engine_lock import NotReadyError
 from freshrecall.streams.wire.types import BadRecord
+from freshrecall.streams.worker.status import NotReadyError
 
 if TYPE_CHECKING:
     from freshrecall.streams.worker.worker import Worker
@@ -50,7 +50,7 @@ def install_routes(app: web.Application, worker: Worker, settings: Settings) -> 
             resource.add_route("HEAD", handler)
     app.router.add_get("/", documents.asset, name="page")
     app.router.add_get("/static/{name}", documents.asset, name="asset")
-    app.middlewares.append(_front_door(settings.http.token, monitor, metrics))
+    app.middlewares.append(_middleware(settings.http.token, monitor, metrics))
 
     async def background(_: web.Application) -> AsyncIterator[None]:
         producers.connect()
@@ -62,7 +62,7 @@ def install_routes(app: web.Application, worker: Worker, settings: Settings) -> 
     app.cleanup_ctx.append(background)
 
 
-def _front_door(token: str | None, monitor: Monitor, metrics: Metrics) -> Middleware:
+def _middleware(token: str | None, monitor: Monitor, metrics: Metrics) -> Middleware:
     """Admits a request, times it, and turns whatever goes wrong into a JSON error."""
 
     @web.middleware
@@ -73,7 +73,7 @@ def _front_door(token: str | None, monitor: Monitor, metrics: Metrics) -> Middle
                 admit(request, token)
             response = await handler(request)
         except Exception as error:
-            response = _refusal(error, request, monitor).response()
+            response = _http_error(error, request, monitor).response()
             if isinstance(error, web.HTTPMethodNotAllowed):
                 response.headers["Allow"] = error.headers["Allow"]
         response.headers.update(SAFETY_HEADERS)
@@ -83,22 +83,22 @@ def _front_door(token: str | None, monitor: Monitor, metrics: Metrics) -> Middle
     return middleware
 
 
-def _refusal(error: Exception, request: web.Request, monitor: Monitor) -> Refusal:
+def _http_error(error: Exception, request: web.Request, monitor: Monitor) -> HttpError:
     match error:
-        case Refusal():
+        case HttpError():
             return error
         case BadRecord():
-            return Refusal(400, error.cause, error.detail)
+            return HttpError(400, error.cause, error.detail)
         case RequestError() | ConnectionError():
             return bad_request(str(error))
         case NotReadyError():
-            return Refusal(503, "not_ready", str(error))
+            return HttpError(503, "not_ready", str(error))
         case FreshrecallError():
-            return Refusal(503, "unavailable", monitor.without_secrets(str(error)) or "")
+            return HttpError(503, "unavailable", monitor.without_secrets(str(error)) or "")
         case web.HTTPNotFound():
-            return Refusal(404, "not_found", "there is no such route; /openapi.json lists them")
+            return HttpError(404, "not_found", "there is no such route; /openapi.json lists them")
         case web.HTTPMethodNotAllowed():
-            return Refusal(405, "method_not_allowed", f"this route takes {error.headers['Allow']}")
+            return HttpError(405, "method_not_allowed", f"this route takes {error.headers['Allow']}")
     # The route's name and not its path: a path can hold a user's id, and logs outlive a `forget`.
     log.error("a request failed", exc_info=error, extra={"route": request.match_info.route.name})
-    return Refusal(500, "internal_error", "the worker failed to answer; its log has the cause")
+    return HttpError(500, "internal_error", "the worker failed to answer; its log has the cause")

@@ -10,17 +10,18 @@ from itertools import groupby
 from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.streams.intake.merge import BLOCK_RECORDS, Lane
+from freshrecall.streams.intake.merge import BLOCK_RECORDS, PartitionBuffer
 from freshrecall.streams.journal.entries import Offsets, source_name
 from freshrecall.streams.kafka.clients import consumer_config
-from freshrecall.streams.kafka.cluster import DENIED, Cluster, patiently
+from freshrecall.streams.kafka.cluster import DENIED, Cluster, retry_while_away
 from freshrecall.streams.kafka.refused import LOST, Refused
 from freshrecall.streams.kafka.topics import Topics, group_id
 
 log = logging.getLogger(__name__)
 
 HELD_RECORDS, HELD_BYTES = 60_000, 16 << 20  # a partition this far ahead of the others is paused
-NEAR = 100  # records; a partition this close to its end holds back no other
+RESUME_FILL = 0.5  # of those limits, below which it is fetched again
+NEAR_END_RECORDS = 100  # a partition this close to its end holds back no other
 # librdkafka waits 500 ms after a failed fetch, so no record of a remade topic can come sooner than this after a check.
 TOPIC_CHECK_SECONDS = 0.25
 UNREADABLE = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED)
@@ -32,20 +33,20 @@ class StartOver(Exception):
 
 class Inputs:
     def __init__(self, cluster: Cluster, topics: Topics, applied: Callable[[], Offsets]) -> None:
-        self.owned: dict[tuple[str, int], Lane] = {}
-        self.lanes: list[Lane] = []  # those ever owned, the catalogue's first
-        self.notices: list[Refused] = []
+        self.owned: dict[tuple[str, int], PartitionBuffer] = {}
+        self.buffers: list[PartitionBuffer] = []  # those ever owned, the catalogue's first
+        self.notices: list[Refused] = []  # of records that left retention unread; they go to dead letters
         self.rebalances = 0
         self.fetched_at = 0.0
         self._cluster, self._topics, self._applied = cluster, topics, applied
         self._names = [topics.catalog, topics.events]
         self._ids = self._topic_ids()
         self._checked = time.monotonic()
-        self._by_place: dict[tuple[str | None, int | None], Lane] = {}
-        self._high: dict[Lane, int] = {}  # the end when it was assigned
-        self._drained: dict[Lane, int] = {}  # the end when it last had nothing more to give
-        self._done: dict[Lane, int] = {}  # lists are delivered up to here
-        self._committed: dict[Lane, int] = {}
+        self._by_partition: dict[tuple[str | None, int | None], PartitionBuffer] = {}
+        self._high: dict[PartitionBuffer, int] = {}  # the end when it was assigned
+        self._drained: dict[PartitionBuffer, int] = {}  # the end when it last had nothing more to give
+        self._done: dict[PartitionBuffer, int] = {}  # lists are delivered up to here
+        self._committed: dict[PartitionBuffer, int] = {}
         timeout_ms = int(cluster.settings.session_timeout * 1000)
         options = {
             "partition.assignment.strategy": "roundrobin",  # spreads each topic, not just their sum
@@ -65,7 +66,7 @@ class Inputs:
         self._consumer.subscribe(self._names, on_assign=self._on_assign, on_revoke=self._on_revoke)
 
     def _topic_ids(self) -> dict[str, str]:
-        return {name: topic.id for name, topic in patiently(lambda: self._cluster.describe(self._names)).items()}
+        return {name: topic.id for name, topic in retry_while_away(lambda: self._cluster.describe(self._names)).items()}
 
     def _check_topics(self) -> None:
         asked = time.monotonic()
@@ -75,91 +76,101 @@ class Inputs:
 
     def _on_assign(self, consumer: Consumer, assigned: list[TopicPartition]) -> None:
         self._check_topics()
-        cluster, places = self._cluster, [(partition.topic, partition.partition) for partition in assigned]
-        commits = patiently(lambda: cluster.commits(places, group_id(cluster.settings)))
-        applied = self._applied()  # before the ends, which it must not exceed
-        lows = patiently(lambda: cluster.offsets(places, earliest=True))
-        highs = patiently(lambda: cluster.offsets(places))
-        for place, commit, low, high in zip(places, commits, lows, highs, strict=True):
-            lane = self.owned[place] = self._by_place.get(place) or self._new_lane(*place)
-            self._position(lane, commit, applied.get(lane.source), low, high)
-            self._high[lane], lane.waited, lane.paused = high, 0.0, False
-            self._drained.pop(lane, None)
-        consumer.assign([TopicPartition(*place, lane.next) for place, lane in self.owned.items()])
+        cluster, keys = self._cluster, [(partition.topic, partition.partition) for partition in assigned]
+        commits = retry_while_away(lambda: cluster.commits(keys, group_id(cluster.settings)))
+        applied = self._applied()  # read before the partitions' ends, so that it cannot be past them
+        lows = retry_while_away(lambda: cluster.offsets(keys, earliest=True))
+        highs = retry_while_away(lambda: cluster.offsets(keys))
+        for key, commit, low, high in zip(keys, commits, lows, highs, strict=True):
+            buffer = self.owned[key] = self._by_partition.get(key) or self._new_buffer(*key)
+            self._choose_start(buffer, commit, applied.get(buffer.source), low, high)
+            self._high[buffer], buffer.waited, buffer.paused = high, 0.0, False
+            self._drained.pop(buffer, None)
+        consumer.assign([TopicPartition(*key, buffer.next) for key, buffer in self.owned.items()])
         consumer.resume(assigned)
         self.rebalances += 1
 
-    def _new_lane(self, topic: str, partition: int) -> Lane:
-        lane = Lane(topic, partition, source_name(self._ids[topic], partition), topic == self._topics.catalog)
-        self._by_place[topic, partition] = lane
-        self.lanes = sorted([*self.lanes, lane], key=lambda lane: not lane.is_catalog)
-        return lane
+    def _new_buffer(self, topic: str, partition: int) -> PartitionBuffer:
+        source = source_name(self._ids[topic], partition)
+        buffer = PartitionBuffer(topic, partition, source, is_catalog=topic == self._topics.catalog)
+        self._by_partition[topic, partition] = buffer
+        self.buffers = sorted([*self.buffers, buffer], key=lambda buffer: not buffer.is_catalog)
+        return buffer
 
-    def _position(self, lane: Lane, commit: TopicPartition, reached: int | None, low: int, high: int) -> None:
-        """Starts at the commit, since lists are owed from there. The engine drops what it has learned already."""
-        lane.known = applied = reached or 0
+    def _choose_start(
+        self, buffer: PartitionBuffer, commit: TopicPartition, reached: int | None, low: int, high: int
+    ) -> None:
+        """Starts at the commit, since lists are owed from there. The engine drops what it has learned already.
+
+        `reached` is the offset that the engine will apply next, if it has met this source. Our commits name their
+        source in the metadata, so one without metadata was made by a person.
+        """
+        buffer.journaled = applied = reached or 0
         if applied > high:
             raise FreshrecallError(
-                f"Partition {lane.partition} of {lane.topic} ends at offset {high}, but {applied} were learned: the "
-                "broker lost records, and new ones would be taken for repeats. Delete the topic and make it again"
+                f"Partition {buffer.partition} of {buffer.topic} ends at offset {high}, but {applied} were learned: "
+                "the broker lost records, and new ones would be taken for repeats. Delete the topic and make it again"
             )
         start, moved_by_hand = max(commit.offset, 0), commit.offset >= 0 and not commit.metadata
-        if commit.metadata and commit.metadata != lane.source:
+        if commit.metadata and commit.metadata != buffer.source:
             start = 0  # committed for an earlier topic of this name
         elif not moved_by_hand:
             start = min(start, applied)  # a journal that was lost held records that were committed
         start = min(max(start, low), high)
-        if start > lane.next:
-            if reached is not None and start > max(applied, lane.after):
-                self._report_gap(lane, max(applied, lane.after), start, moved_by_hand and start > low)
-            lane.restart(start, after=min(start, applied))
-            self._done.pop(lane, None)
-        self._committed.pop(lane, None)
+        if start > buffer.next:
+            if reached is not None and start > max(applied, buffer.after):
+                self._report_gap(buffer, max(applied, buffer.after), start, moved_by_hand and start > low)
+            buffer.restart(start, after=min(start, applied))
+            self._done.pop(buffer, None)
+        self._committed.pop(buffer, None)
 
-    def _report_gap(self, lane: Lane, start: int, end: int, on_purpose: bool) -> None:
-        what = f"offsets {start} to {end - 1} of {lane.topic} partition {lane.partition}"
+    def _report_gap(self, buffer: PartitionBuffer, start: int, end: int, on_purpose: bool) -> None:
+        what = f"offsets {start} to {end - 1} of {buffer.topic} partition {buffer.partition}"
         if on_purpose:
             log.warning("skipping %s, because the group's offset was moved past them", what)
             return
         detail = f"{what} left retention before they were read. Send them again if you can, and raise the retention"
         log.error("%s", detail)
-        self.notices.append(Refused(LOST, detail, lane.topic, lane.partition, start, None, None, 0))
+        self.notices.append(Refused(LOST, detail, buffer.topic, buffer.partition, start, None, None, 0))
 
     def _on_revoke(self, consumer: Consumer, revoked: list[TopicPartition]) -> None:
-        # Held records still go to the journal, so that each lane stays free of gaps if it comes back.
+        # Held records still go to the journal, so that each buffer stays free of gaps if it comes back.
         self.commit()
-        for lane in self.owned.values():
-            lane.behind = False
+        for buffer in self.owned.values():
+            buffer.behind = False
         self.owned = {}
 
     def fetch(self, timeout: float, limit: int = 2 * BLOCK_RECORDS) -> None:
-        """Waits for a message, and adds it and up to `limit` more to their lanes. Also serves rebalances."""
+        """Waits for a message, and adds it and up to `limit` more to their buffers. Also serves rebalances."""
         started = self.fetched_at = time.monotonic()
         first = self._consumer.poll(timeout)
         messages = [] if first is None else [first, *self._consumer.consume(limit, 0)]
         if messages and time.monotonic() - self._checked > TOPIC_CHECK_SECONDS:
             self._check_topics()
-        for lane in self.owned.values():
-            lane.waited += time.monotonic() - started
-        signals = [(message, error) for message in messages if (error := message.error()) is not None]
-        records = [message for message in messages if message.error() is None] if signals else messages
+        for buffer in self.owned.values():
+            buffer.waited += time.monotonic() - started
+        errors = [(message, error) for message in messages if (error := message.error()) is not None]
+        records = [message for message in messages if message.error() is None] if errors else messages
         for topic, of_topic in groupby(records, Message.topic):
             for partition, of_partition in groupby(of_topic, Message.partition):
-                lane = self._by_place[topic, partition]
-                lane.add(list(of_partition))
-                self._drained.pop(lane, None)
-        for message, error in signals:
-            self._heed(self._by_place.get((message.topic(), message.partition())), error, message.offset() or 0)
-        for lane in self.owned.values():
-            self._pace(lane)
+                buffer = self._by_partition[topic, partition]
+                buffer.add(list(of_partition))
+                self._drained.pop(buffer, None)
+        for message, error in errors:
+            self._on_error(self._by_partition.get((message.topic(), message.partition())), error, message.offset() or 0)
+        for buffer in self.owned.values():
+            self._throttle(buffer)
 
-    def _heed(self, lane: Lane | None, error: KafkaError, offset: int) -> None:
+    def _on_error(self, buffer: PartitionBuffer | None, error: KafkaError, offset: int) -> None:
         if error.code() == KafkaError._PARTITION_EOF:
-            if lane and offset >= lane.next:  # it may be past the last record: markers and aborted records have offsets
-                lane.next = offset
-                self._drained[lane] = self._end(lane)
+            # The end may be past the last record, since markers and aborted records have offsets too.
+            if buffer and offset >= buffer.next:
+                buffer.next = offset
+                self._drained[buffer] = self._end(buffer)
         elif error.code() in DENIED or error.code() in UNREADABLE:
-            where = f"{lane.topic} partition {lane.partition} from offset {lane.next}" if lane else "the input topics"
+            where = "the input topics"
+            if buffer:
+                where = f"{buffer.topic} partition {buffer.partition} from offset {buffer.next}"
             remedy = "Grant it to this user" if error.code() in DENIED else "Move the group's offset past the damage"
             raise FreshrecallError(f"Cannot read {where}: {error.str()}. {remedy}")
         elif error.code() == KafkaError._AUTO_OFFSET_RESET or error.fatal():
@@ -167,36 +178,41 @@ class Inputs:
         else:
             log.warning("%s", error.str())
 
-    def _end(self, lane: Lane) -> int:
+    def _end(self, buffer: PartitionBuffer) -> int:
         """As of the last fetch."""
-        return self._consumer.get_watermark_offsets(TopicPartition(lane.topic, lane.partition), cached=True)[1]
+        return self._consumer.get_watermark_offsets(TopicPartition(buffer.topic, buffer.partition), cached=True)[1]
 
-    def _pace(self, lane: Lane) -> None:
-        place = TopicPartition(lane.topic, lane.partition, lane.next)
-        end = self._end(lane)
+    def _throttle(self, buffer: PartitionBuffer) -> None:
+        """Notes whether the broker has more, and pauses a partition whose buffer is full."""
+        position = TopicPartition(buffer.topic, buffer.partition, buffer.next)
+        end = self._end(buffer)
         # An open transaction keeps a drained partition short of its end.
-        lane.behind = self._drained.get(lane) != end and lane.next < max(self._high[lane], end - NEAR)
-        fill = max(len(lane.held) / HELD_RECORDS, lane.size / HELD_BYTES)
-        if lane.paused:
-            lane.waited = 0.0
-            if fill < 0.5:
-                self._consumer.resume([place])
-                self._consumer.seek(place)
-                lane.paused = False
+        drained = self._drained.get(buffer) == end
+        buffer.behind = not drained and buffer.next < max(self._high[buffer], end - NEAR_END_RECORDS)
+        fill = max(len(buffer.held) / HELD_RECORDS, buffer.size / HELD_BYTES)
+        if buffer.paused:
+            buffer.waited = 0.0
+            if fill < RESUME_FILL:
+                self._consumer.resume([position])
+                self._consumer.seek(position)
+                buffer.paused = False
         elif fill > 1:
-            self._consumer.pause([place])
-            lane.paused = True
+            self._consumer.pause([position])
+            buffer.paused = True
 
-    def finish(self, lane: Lane, offset: int) -> None:
-        if offset >= lane.start:  # an older block must not take back another worker's commit
-            self._done[lane] = offset
+    def finish(self, buffer: PartitionBuffer, offset: int) -> None:
+        """Notes that lists are delivered up to `offset`, for the next `commit`."""
+        if offset >= buffer.start:  # an older block must not take back another worker's commit
+            self._done[buffer] = offset
 
     def commit(self) -> None:
-        due = [lane for lane in self.owned.values() if self._done.get(lane) != self._committed.get(lane)]
+        due = [buffer for buffer in self.owned.values() if self._done.get(buffer) != self._committed.get(buffer)]
         if due:
-            offsets = [TopicPartition(lane.topic, lane.partition, self._done[lane], lane.source) for lane in due]
+            offsets = [
+                TopicPartition(buffer.topic, buffer.partition, self._done[buffer], buffer.source) for buffer in due
+            ]
             self._consumer.commit(offsets=offsets, asynchronous=True)
-            self._committed.update({lane: self._done[lane] for lane in due})
+            self._committed.update({buffer: self._done[buffer] for buffer in due})
 
     def _on_commit(self, error: KafkaError | None, partitions: list[TopicPartition]) -> None:
         if error or any(partition.error for partition in partitions):

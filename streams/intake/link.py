@@ -1,4 +1,4 @@
-"""The worker's side of its intake process, and the messages between the two."""
+"""The worker's side of its intake process."""
 
 from __future__ import annotations
 
@@ -6,15 +6,14 @@ import contextlib
 import logging
 import time
 import uuid
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
-
-from msgspec import Struct, field
 
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.children import Child
+from freshrecall.streams.intake.messages import Drained, Failed, FromIntake, Progress, Setup
 from freshrecall.streams.journal.entries import Block, Offsets
-from freshrecall.streams.kafka.refused import DeadLetter
+from freshrecall.streams.kafka.refused import NewDeadLetters
 from freshrecall.streams.kafka.settings import KafkaSettings
 from freshrecall.streams.kafka.topics import Topics
 from freshrecall.streams.wire.types import WireSettings
@@ -22,74 +21,36 @@ from freshrecall.streams.wire.types import WireSettings
 log = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 0.2
-RECENT_LETTERS = 100
+REPLACE_SECONDS = 1.0  # for an intake that is being replaced to leave the group
+EXIT_SECONDS = 0.2  # for one that has closed its connection to end
 MAX_UNSETTLED_BLOCKS = 100_000
 MAX_CRASHES = 5  # in a row, with no record applied between
 
 
-class Setup(Struct, tag=True):
-    kafka: KafkaSettings
-    fields: WireSettings
-    topics: Topics
-    writer: str
-
-
-class Progress(Struct, tag=True):
-    """Also the worker's heartbeat."""
-
-    applied: int = 0  # the number of the intake's last block that the engine has applied
-    settled: int = 0  # and of the last whose lists are delivered
-    offsets: Offsets = field(default_factory=dict)
-    full: bool = False  # too many lists are owed to take more records
-    stopping: bool = False
-
-
-class Owned(Struct, tag=True):
-    partitions: list[tuple[str, int]]
-    rebalances: int
-
-
-class Refusals(Struct, tag=True):
-    counts: dict[str, int]
-    latest: list[DeadLetter]
-
-    @staticmethod
-    def of(letters: list[DeadLetter]) -> Refusals:
-        return Refusals(dict(Counter(letter.cause for letter in letters)), letters[-RECENT_LETTERS:])
-
-
-class Drained(Struct, tag=True):
-    """The intake was told to stop, and this is the number of its last block."""
-
-    blocks: int
-
-
-class Failed(Struct, tag=True):
-    cause: str
-
-
-Report = Owned | Refusals | Drained | Failed
-
-
 class IntakeLink:
-    """Keeps an intake running. For the engine's thread, so that an engine that hangs loses its partitions."""
+    """Keeps an intake running. The engine's thread sends the heartbeats, so a hung engine loses its partitions."""
 
     def __init__(
-        self, kafka: KafkaSettings, fields: WireSettings, topics: Topics, on_refusals: Callable[[Refusals], None]
+        self,
+        kafka: KafkaSettings,
+        fields: WireSettings,
+        topics: Topics,
+        on_dead_letters: Callable[[NewDeadLetters], None],
     ) -> None:
         self.records = 0
         self.rebalances = 0
-        self._settings, self._on_refusals = (kafka, fields, topics), on_refusals
+        self._settings, self._on_dead_letters = (kafka, fields, topics), on_dead_letters
         self._crashes = 0
         self._spawn()
 
     def _spawn(self) -> None:
         self.owned: list[tuple[str, int]] = []
         self._writer = uuid.uuid4().hex[:16]
-        self._child: Child[Report] = Child("freshrecall.streams.intake.process", Report)
+        self._child: Child[FromIntake] = Child("freshrecall.streams.intake.process", FromIntake)
         self._child.send(Setup(*self._settings, self._writer))
         self._active = False
-        self._applied = self._settled = self._counted = 0
+        self._applied = self._settled = 0  # block numbers
+        self._counted = 0  # rebalances of this run that are in `rebalances`
         self._unsettled: deque[tuple[int, int]] = deque()  # journal offset and number
         self._last_block: int | None = None
         self._sent: Progress | None = None
@@ -98,11 +59,11 @@ class IntakeLink:
     def restart(self, reason: str) -> None:
         """The new intake begins at the committed offsets, so whatever the old one had in hand is read again."""
         log.warning("restarting the intake: %s", reason)
-        self._child.close(1.0)
+        self._child.close(REPLACE_SECONDS)
         self._spawn()
 
-    def claims(self, block: Block, position: int, follows: bool) -> bool:
-        """Whether this worker owes the lists for a block that it has just applied."""
+    def claim(self, block: Block, position: int, follows: bool) -> bool:
+        """Takes a block that was just applied, and says whether this worker owes its lists."""
         if block.writer != self._writer:
             return False
         if block.number != self._applied + 1 or not follows:
@@ -112,10 +73,10 @@ class IntakeLink:
         if block.records:
             self._crashes = 0
         self._unsettled.append((position, block.number))
-        self.records += len(block.span_numbers) // 2
+        self.records += block.record_count
         return True
 
-    def tend(self, offsets: Offsets, settled_position: int, *, ready: bool, full: bool, stopping: bool) -> None:
+    def exchange(self, offsets: Offsets, settled_position: int, *, ready: bool, full: bool, stopping: bool) -> None:
         """Reads the intake's reports, and tells it how far the worker is. It joins the group once `ready`."""
         while self._unsettled and self._unsettled[0][0] < settled_position:
             self._settled = self._unsettled.popleft()[1]
@@ -128,17 +89,17 @@ class IntakeLink:
             if self._active and (progress != self._sent or time.monotonic() - self._sent_at > HEARTBEAT_SECONDS):
                 self._send(progress)
         except (EOFError, OSError):
-            self._child.close(0.2)
+            self._child.close(EXIT_SECONDS)
             status = self._child.process.returncode
             self._crashes += status > 0
             if self._crashes >= MAX_CRASHES:
                 raise FreshrecallError("The intake process keeps failing; the log above has the cause") from None
             self.restart(f"it ended with status {status}" if status else "it has left the group")
 
-    def pulse(self) -> None:
-        """Repeats the last heartbeat, during work that keeps `tend` waiting."""
+    def heartbeat(self) -> None:
+        """Repeats the last heartbeat, during work that keeps `exchange` waiting."""
         if self._sent and time.monotonic() - self._sent_at > HEARTBEAT_SECONDS:
-            with contextlib.suppress(OSError):  # `tend` will find that too
+            with contextlib.suppress(OSError):  # `exchange` will find that too
                 self._send(self._sent)
 
     def _send(self, progress: Progress) -> None:
@@ -147,11 +108,11 @@ class IntakeLink:
         self._child.send(progress)
         self._sent, self._sent_at = progress, time.monotonic()
 
-    def _read(self, report: Report) -> None:
+    def _read(self, report: FromIntake) -> None:
         if isinstance(report, Failed):
             raise FreshrecallError(report.cause)
-        if isinstance(report, Refusals):
-            self._on_refusals(report)
+        if isinstance(report, NewDeadLetters):
+            self._on_dead_letters(report)
         elif isinstance(report, Drained):
             self._last_block = report.blocks
         else:

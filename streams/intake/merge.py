@@ -17,29 +17,29 @@ from freshrecall.streams.journal.entries import Span
 
 BLOCK_RECORDS = 8192
 BLOCK_BYTES = 900_000  # of input; a block exceeds it by at most one record
-PATIENCE = 1.0  # seconds of fetching for which a silent partition holds back the others
+MAX_WAIT_SECONDS = 1.0  # of fetching, for which a silent partition holds back the others
 
 
 @dataclass(eq=False)
-class Lane:
-    """One input partition, on its way to the journal."""
+class PartitionBuffer:
+    """One input partition's fetched messages, which wait here for their turn in the journal."""
 
     topic: str
     partition: int
     source: str
     is_catalog: bool = False
-    start: int = -1  # the offset since which it has been read without a break
+    start: int = -1  # it has been read without a gap from this offset
     next: int = -1  # the offset to fetch
-    after: int = 0  # where the journal will have reached before its next span
-    announced: bool = True  # the journal has a span for the present start
-    known: int = 0  # records below this are in the journal already, and were refused already if bad
+    after: int = 0  # the offset at which its next span begins
+    announced: bool = True  # a span has told the journal of the present `start`
+    journaled: int = 0  # records below this are in the journal already, and were refused already if bad
     behind: bool = False  # the broker has more
     waited: float = 0.0  # seconds of fetching since the last record
     paused: bool = False
     newest: int = 0  # the Kafka timestamp of the last record fetched
     size: int = 0  # bytes held
     held: list[Message] = field(default_factory=list)
-    times: list[int] = field(default_factory=list)
+    times: list[int] = field(default_factory=list)  # the Kafka timestamps of `held`
 
     def restart(self, offset: int, after: int) -> None:
         self.start, self.next, self.after, self.announced = offset, offset, after, False
@@ -65,66 +65,76 @@ class Lane:
         return messages, times
 
     def span(self, end: int) -> Span:
+        """Its next span, which begins where the last one ended."""
         span = Span(self.source, self.after, end)
         self.after, self.announced = end, True
         return span
 
 
-class Batch(NamedTuple):
+class MergedBatch(NamedTuple):
     """The messages of one block. The arrays are parallel to `messages`."""
 
-    lanes: list[Lane]
-    spans: list[Span]  # parallel to `lanes`
+    buffers: list[PartitionBuffer]
+    spans: list[Span]  # parallel to `buffers`
     messages: list[Message]
-    lane_numbers: NDArray[np.int64]
+    buffer_numbers: NDArray[np.int64]
     offsets: NDArray[np.int64]
     times: NDArray[np.int64]
 
 
-def empty_batch(lanes: Iterable[Lane] = ()) -> Batch:
-    """Carries the lanes past offsets that hold no record, such as transaction markers."""
-    lanes = list(lanes)
+def empty_batch(buffers: Iterable[PartitionBuffer] = ()) -> MergedBatch:
+    """Carries the buffers past offsets that hold no record, such as transaction markers."""
+    buffers = list(buffers)
     nothing = np.empty(0, np.int64)
-    return Batch(lanes, [lane.span(lane.next) for lane in lanes], [], nothing, nothing, nothing)
+    return MergedBatch(buffers, [buffer.span(buffer.next) for buffer in buffers], [], nothing, nothing, nothing)
 
 
-def release(lanes: Sequence[Lane]) -> Iterator[Batch]:
-    """The held messages that no partition still being fetched can precede. Of equal times, earlier lanes go first."""
-    frontier = min((lane.newest for lane in lanes if lane.behind and lane.waited < PATIENCE), default=None)
+def release(buffers: Sequence[PartitionBuffer]) -> Iterator[MergedBatch]:
+    """Takes the messages whose turn has come. Of equal times, those of earlier buffers go first.
+
+    A partition with more on the broker may yet give records as old as its newest, so later ones wait for it.
+    """
+    awaited = [buffer for buffer in buffers if buffer.behind and buffer.waited < MAX_WAIT_SECONDS]
+    frontier = min((buffer.newest for buffer in awaited), default=None)
     counts = [
-        len(lane.held) if frontier is None or lane.newest <= frontier else bisect_right(lane.times, frontier)
-        for lane in lanes
+        len(buffer.held) if frontier is None or buffer.newest <= frontier else bisect_right(buffer.times, frontier)
+        for buffer in buffers
     ]
     if any(counts):
-        yield from _cut(lanes, *_merge(lanes, counts))
-    if passed := [lane for lane in lanes if not lane.held and (lane.next > lane.after or not lane.announced)]:
+        yield from _cut(buffers, *_merge(buffers, counts))
+    emptied = [buffer for buffer in buffers if not buffer.held]
+    if passed := [buffer for buffer in emptied if buffer.next > buffer.after or not buffer.announced]:
         yield empty_batch(passed)
 
 
-def _merge(lanes: Sequence[Lane], counts: list[int]) -> tuple[list[Message], NDArray[np.int64], NDArray[np.int64]]:
-    taken = [lane.take(count) for lane, count in zip(lanes, counts, strict=True) if count]
+def _merge(
+    buffers: Sequence[PartitionBuffer], counts: list[int]
+) -> tuple[list[Message], NDArray[np.int64], NDArray[np.int64]]:
+    """Takes `counts` messages. Gives them in merged order, with each one's buffer number and time."""
+    taken = [buffer.take(count) for buffer, count in zip(buffers, counts, strict=True) if count]
     messages = list(chain.from_iterable(part for part, _ in taken))
     times = np.fromiter(chain.from_iterable(part for _, part in taken), np.int64, len(messages))
     # Times decide only whose turn it is. A partition's records keep their order even if its times go backwards.
-    turns = np.repeat(np.arange(len(lanes)), counts)[times.argsort(kind="stable")]
+    turns = np.repeat(np.arange(len(buffers)), counts)[times.argsort(kind="stable")]
     order = np.empty(len(messages), np.int64)
     order[turns.argsort(kind="stable")] = np.arange(len(messages))
     return list(map(messages.__getitem__, order.tolist())), turns, times[order]
 
 
 def _cut(
-    lanes: Sequence[Lane], messages: list[Message], turns: NDArray[np.int64], times: NDArray[np.int64]
-) -> Iterator[Batch]:
+    buffers: Sequence[PartitionBuffer], messages: list[Message], turns: NDArray[np.int64], times: NDArray[np.int64]
+) -> Iterator[MergedBatch]:
+    """Cuts merged messages into batches that each fit a block."""
     offsets = np.fromiter(map(Message.offset, messages), np.int64, len(messages))
     sizes = np.fromiter(map(len, messages), np.int64, len(messages)).cumsum()
     start = 0
     while start < len(messages):
         full = int(sizes.searchsorted((sizes[start - 1] if start else 0) + BLOCK_BYTES)) + 1
         part = slice(start, min(full, start + BLOCK_RECORDS, len(messages)))
-        ends = np.zeros(len(lanes), np.int64)
+        ends = np.zeros(len(buffers), np.int64)
         np.maximum.at(ends, turns[part], offsets[part] + 1)
         present = ends.nonzero()[0]
-        used = [lanes[number] for number in present.tolist()]
-        spans = [lane.span(end) for lane, end in zip(used, ends[present].tolist(), strict=True)]
-        yield Batch(used, spans, messages[part], present.searchsorted(turns[part]), offsets[part], times[part])
+        used = [buffers[number] for number in present.tolist()]
+        spans = [buffer.span(end) for buffer, end in zip(used, ends[present].tolist(), strict=True)]
+        yield MergedBatch(used, spans, messages[part], present.searchsorted(turns[part]), offsets[part], times[part])
         start = part.stop

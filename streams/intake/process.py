@@ -15,41 +15,47 @@ from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.children import Parent
 from freshrecall.streams.clock import now_ms
 from freshrecall.streams.intake.inputs import Inputs, StartOver
-from freshrecall.streams.intake.link import Drained, Failed, Owned, Progress, Refusals, Setup
-from freshrecall.streams.intake.merge import Batch, Lane, empty_batch, release
+from freshrecall.streams.intake.merge import MergedBatch, PartitionBuffer, empty_batch, release
+from freshrecall.streams.intake.messages import Drained, Failed, Owned, Progress, Setup, ToIntake
 from freshrecall.streams.intake.packing import pack
-from freshrecall.streams.journal import entries as journal
+from freshrecall.streams.journal import entries
 from freshrecall.streams.kafka.cluster import Cluster
 from freshrecall.streams.kafka.dead_letters import send_dead_letter
-from freshrecall.streams.kafka.producer import Outbox
-from freshrecall.streams.kafka.refused import Refused
+from freshrecall.streams.kafka.producer import Producer
+from freshrecall.streams.kafka.refused import NewDeadLetters, Refused
 from freshrecall.streams.wire.decoder import Decoder
 
 log = logging.getLogger("freshrecall.streams.intake")
 
-AHEAD_BYTES = 2 << 20  # in the journal, and not yet applied by this worker
+AHEAD_BYTES = 2 << 20  # the most that may be in the journal, and not yet applied by this worker
 BLOCK_SECONDS = 0.004  # the least time between small blocks, since each costs every worker and the broker
 COMMIT_SECONDS = 0.1
-POLL_SECONDS = 0.2
-PROBE_SECONDS = 5.0
+POLL_SECONDS = 0.2  # the longest time between polls of the consumer
+PROBE_SECONDS = 5.0  # a block that is not applied after this long may have been lost
+WAIT_SECONDS = 0.05  # for records, or for the worker's progress
+DRAIN_POLL_SECONDS = 0.01
+FLUSH_SECONDS = 1.0
+GC_THRESHOLD = 500_000  # a batch is many short-lived objects and no cycles
 EXIT_SECONDS = 2.0  # for leaving the group
 
 
 class Appended(NamedTuple):
+    """A block that is in the journal, and whose offsets are not yet committed."""
+
     number: int
-    size: int
-    ends: list[tuple[Lane, int]]
+    size: int  # bytes
+    ends: list[tuple[PartitionBuffer, int]]  # the offsets to commit
 
 
 class Intake:
-    def __init__(self, parent: Parent[Setup | Progress], setup: Setup) -> None:
+    def __init__(self, parent: Parent[ToIntake], setup: Setup) -> None:
         self._parent, self._setup = parent, setup
         self._decoder = Decoder(setup.fields)
-        self._outbox = Outbox(setup.kafka)
+        self._producer = Producer(setup.kafka)
         self._progress = Progress()
         self._changed = threading.Event()
-        self._orphaned = False
-        self._batches: deque[Batch] = deque()
+        self._worker_gone = False
+        self._batches: deque[MergedBatch] = deque()
         self._unapplied: deque[Appended] = deque()
         self._unsettled: deque[Appended] = deque()
         self._blocks = 0
@@ -61,18 +67,18 @@ class Intake:
         cluster = Cluster(self._setup.kafka)
         cluster.connect(float("inf"))
         self._changed.wait()  # the first progress comes once the worker has caught up
-        if self._orphaned:
+        if self._worker_gone:
             return
         inputs = Inputs(cluster, self._setup.topics, lambda: self._progress.offsets)
         try:
-            while not self._orphaned and not self._progress.stopping:
+            while not self._worker_gone and not self._progress.stopping:
                 self._step(inputs)
             self._parent.send(Drained(self._blocks))
-            while not self._orphaned:
-                self._outbox.poll(0.01)
+            while not self._worker_gone:
+                self._producer.poll(DRAIN_POLL_SECONDS)
         finally:
             self._exit_soon()
-            self._settle(inputs)
+            self._commit_settled(inputs)
             inputs.close()
 
     def _listen(self) -> None:
@@ -83,7 +89,7 @@ class Intake:
                 self._progress = progress
                 self._changed.set()
                 progress = self._parent.receive(self._setup.kafka.session_timeout)
-        self._orphaned = True
+        self._worker_gone = True
         self._changed.set()
         self._exit_soon()
 
@@ -94,65 +100,65 @@ class Intake:
 
     def _step(self, inputs: Inputs) -> None:
         self._changed.clear()
-        self._outbox.poll()
-        self._settle(inputs)
-        if self._unapplied and not len(self._outbox) and time.monotonic() - self._appended_at > PROBE_SECONDS:
-            self._append(empty_batch(), False)  # if the last block was lost, this one's number shows it
+        self._producer.poll()
+        self._commit_settled(inputs)
+        if self._unapplied and not len(self._producer) and time.monotonic() - self._appended_at > PROBE_SECONDS:
+            self._append(empty_batch(), backlog=False)  # if the last block was lost, this one's number shows it
         if time.monotonic() - inputs.fetched_at > POLL_SECONDS:
             inputs.fetch(0, limit=1)  # however slow the engine is, the group must not wait for this member
         if self._progress.full or sum(block.size for block in self._unapplied) > AHEAD_BYTES:
-            self._changed.wait(0.05)
+            self._changed.wait(WAIT_SECONDS)
         elif self._batches:
-            self._refuse(inputs.notices)
+            self._send_dead_letters(inputs.notices)
             inputs.notices.clear()
             batch = self._batches.popleft()
-            self._append(batch, bool(self._batches) or any(lane.behind for lane in inputs.lanes))
+            self._append(batch, bool(self._batches) or any(buffer.behind for buffer in inputs.buffers))
         else:
             time.sleep(max(0.0, self._appended_at + BLOCK_SECONDS - time.monotonic()))
-            inputs.fetch(0.05)
-            self._batches += release(inputs.lanes)
+            inputs.fetch(WAIT_SECONDS)
+            self._batches += release(inputs.buffers)
         if (owned := Owned(sorted(inputs.owned), inputs.rebalances)) != self._reported:
             self._parent.send(owned)
             self._reported = owned
 
-    def _append(self, batch: Batch, backlog: bool) -> None:
+    def _append(self, batch: MergedBatch, backlog: bool) -> None:
         # The commit order. A crash after any step makes the next owner of the partition start again at the first.
         self._appended_at = time.monotonic()
         self._blocks += 1
         block, refused = pack(batch, self._decoder, now_ms(), self._setup.writer, self._blocks, backlog)
         # 1. Dead letters are delivered.
-        self._refuse(refused)
+        self._send_dead_letters(refused)
         # 2. The block joins the journal.
-        value = journal.encode(block)
-        self._outbox.send(self._setup.topics.journal, value, partition=0)
-        ends = [(lane, span.end) for lane, span in zip(batch.lanes, batch.spans, strict=True)]
+        value = entries.encode(block)
+        self._producer.send(self._setup.topics.journal, value, partition=0)
+        ends = [(buffer, span.end) for buffer, span in zip(batch.buffers, batch.spans, strict=True)]
         self._unapplied.append(Appended(self._blocks, len(value), ends))
-        # 3. Every worker applies it (replica.py), and this one delivers its users' lists (emitter.py).
+        # 3. Every worker applies it (journal/replica.py), and this one delivers its lists (worker/emitter.py).
 
-    def _settle(self, inputs: Inputs) -> None:
+    def _commit_settled(self, inputs: Inputs) -> None:
         # 4. Its offsets are committed.
         progress = self._progress
         while self._unapplied and self._unapplied[0].number <= progress.applied:
             self._unsettled.append(self._unapplied.popleft())
         while self._unsettled and self._unsettled[0].number <= progress.settled:
-            for lane, end in self._unsettled.popleft().ends:
-                inputs.finish(lane, end)
+            for buffer, end in self._unsettled.popleft().ends:
+                inputs.finish(buffer, end)
         if time.monotonic() - self._committed_at > COMMIT_SECONDS:
             self._committed_at = time.monotonic()
             inputs.commit()
 
-    def _refuse(self, refused: list[Refused]) -> None:
+    def _send_dead_letters(self, refused: list[Refused]) -> None:
         if refused:
-            letters = [send_dead_letter(self._outbox, self._setup.topics.dead_letters, record) for record in refused]
-            while not self._outbox.flush(1.0):
+            letters = [send_dead_letter(self._producer, self._setup.topics.dead_letters, record) for record in refused]
+            while not self._producer.flush(FLUSH_SECONDS):
                 pass
-            self._parent.send(Refusals.of(letters))
+            self._parent.send(NewDeadLetters.of(letters))
 
 
 def main() -> None:
-    parent: Parent[Setup | Progress] = Parent(Setup | Progress)
+    parent: Parent[ToIntake] = Parent(ToIntake)
     gc.freeze()
-    gc.set_threshold(500_000)  # a batch is many short-lived objects and no cycles
+    gc.set_threshold(GC_THRESHOLD)
     with contextlib.suppress(EOFError, OSError):
         try:
             setup = parent.receive(None)

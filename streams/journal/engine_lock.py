@@ -9,22 +9,19 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from freshrecall.state.errors import FreshrecallError
-
-BUSY_READS = 20  # a second
-SHORT_HOLD, LONG_HOLD = 0.0003, 0.025  # CPU seconds
-MIN_SLICE = 2
-GIVE_WAY = 0.002  # seconds at most, before each short hold
+BUSY_READS = 20  # with this many reads in a second, learning and lists hold the lock only briefly
+SHORT_HOLD_SECONDS, LONG_HOLD_SECONDS = 0.0003, 0.025  # of CPU time
+MIN_SLICE = 2  # records or lists
+YIELD_SECONDS = 0.002  # the longest wait for the event loop to fall idle, before each short hold
+FIRST_SECONDS, FIRST_COUNT = 1e-3, 10.0  # the speed that is assumed until one is measured
+DECAY = 0.8  # for each hold, of the weight of earlier measurements
+MIN_SECONDS = 1e-6  # the clock can read 0 for a short hold
 
 _loop_idle = threading.Event()
 _loop_idle.set()
 
 
-class NotReadyError(FreshrecallError):
-    """The worker has no engine to ask yet, or is stopping."""
-
-
-class TellingSelector(selectors.DefaultSelector):
+class IdleSignalSelector(selectors.DefaultSelector):
     """For the process's event loop: tells the engine's thread when the loop has nothing to do.
 
     The loop gives up the GIL at every socket call. If the engine took it each time, one request would wait for
@@ -72,21 +69,24 @@ class Slicer:
     def __init__(self, lock: FairLock, reads: deque[float]) -> None:
         """`reads` has the monotonic times of the last BUSY_READS reads."""
         self._lock, self._reads = lock, reads
-        self._seconds, self._count = 1e-3, 10.0  # decaying sums
+        self._seconds, self._count = FIRST_SECONDS, FIRST_COUNT  # decaying sums of the time taken and the work done
 
     @property
     def _many_readers(self) -> bool:
         return len(self._reads) == BUSY_READS and time.monotonic() - self._reads[0] < 1.0
 
     def size(self) -> int:
-        return max(MIN_SLICE, int((SHORT_HOLD if self._many_readers else LONG_HOLD) * self._count / self._seconds))
+        """How many records or lists fit in one hold, at the recent speed."""
+        hold = SHORT_HOLD_SECONDS if self._many_readers else LONG_HOLD_SECONDS
+        return max(MIN_SLICE, int(hold * self._count / self._seconds))
 
     @contextmanager
     def holding(self, count: int) -> Iterator[None]:
+        """Holds the lock for `count` records or lists, and measures their speed."""
         if self._many_readers:
-            _loop_idle.wait(GIVE_WAY)
+            _loop_idle.wait(YIELD_SECONDS)
         with self._lock:
             started = time.thread_time()
             yield
-            seconds = max(time.thread_time() - started, 1e-6)
-        self._seconds, self._count = 0.8 * self._seconds + seconds, 0.8 * self._count + count
+            seconds = max(time.thread_time() - started, MIN_SECONDS)
+        self._seconds, self._count = DECAY * self._seconds + seconds, DECAY * self._count + count

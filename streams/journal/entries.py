@@ -13,8 +13,9 @@ from freshrecall.state.storage.migrations import migrated_entry
 from freshrecall.state.storage.saved import FORMAT_VERSION
 
 MAGIC = b"FRJ"
+SPAN_NUMBER, OFFSET = np.dtype("<u2"), np.dtype("<i8")
 
-Record = Events | Change
+JournalRecord = Events | Change
 Offsets = dict[str, int]  # by source, the offset to apply next
 
 
@@ -37,11 +38,15 @@ class Block(Struct, tag="block"):
     writer: str
     number: int  # the writer's blocks count up from 1
     spans: list[Span]
-    records: list[Record]
-    span_numbers: bytes  # <u2 for each record: its index in `spans`
-    offsets: bytes  # <i8 for each record
+    records: list[JournalRecord]
+    span_numbers: bytes  # a SPAN_NUMBER for each record: its index in `spans`
+    offsets: bytes  # an OFFSET for each record, in its source
     arrived: int  # the oldest Kafka timestamp, in ms
     backlog: bool  # the writer had more records waiting
+
+    @property
+    def record_count(self) -> int:
+        return len(self.span_numbers) // SPAN_NUMBER.itemsize
 
 
 class Start(Struct, tag="start"):
@@ -108,19 +113,19 @@ def follows(block: Block, applied: Offsets) -> bool:
     return all(span.after <= applied.get(span.source, 0) for span in block.spans)
 
 
-def take_new(block: Block, applied: Offsets) -> list[Record]:
+def take_new(block: Block, applied: Offsets) -> list[JournalRecord]:
     """The block's records that were not applied before. Advances `applied` past them."""
     if not follows(block, applied):
         return []
-    floors = np.array([applied.get(span.source, 0) for span in block.spans], np.int64)
+    next_offsets = np.array([applied.get(span.source, 0) for span in block.spans], np.int64)
     for span in block.spans:
         applied[span.source] = max(span.end, applied.get(span.source, 0))
-    new = np.frombuffer(block.offsets, "<i8") >= floors[np.frombuffer(block.span_numbers, "<u2")]
+    new = np.frombuffer(block.offsets, OFFSET) >= next_offsets[np.frombuffer(block.span_numbers, SPAN_NUMBER)]
     return block.records if new.all() else _select(block.records, new.tolist())
 
 
-def _select(records: list[Record], wanted: list[bool]) -> list[Record]:
-    selected: list[Record] = []
+def _select(records: list[JournalRecord], wanted: list[bool]) -> list[JournalRecord]:
+    selected: list[JournalRecord] = []
     position = 0
     for record in records:
         mask = wanted[position : position + (len(record) if isinstance(record, Events) else 1)]

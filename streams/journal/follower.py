@@ -8,22 +8,23 @@ from collections.abc import Iterable
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.streams.journal import entries as journal
-from freshrecall.streams.journal.entries import Entry
+from freshrecall.streams.journal.entries import Entry, decode, encode
 from freshrecall.streams.kafka.clients import consumer_config
-from freshrecall.streams.kafka.producer import Outbox
+from freshrecall.streams.kafka.producer import Producer
 from freshrecall.streams.kafka.settings import KafkaSettings
 
 log = logging.getLogger(__name__)
 
 READ_BYTES = 400_000  # about one full block, or many small ones
+PREFETCH_KBYTES = 16_384
 ENTRIES_IN_FLIGHT = 16
+FLUSH_SECONDS = 60
 
 
 class Follower:
     def __init__(self, settings: KafkaSettings, topic: str) -> None:
         self._settings, self._topic = settings, topic
-        options = {"isolation.level": "read_uncommitted", "queued.max.messages.kbytes": 16_384}
+        options = {"isolation.level": "read_uncommitted", "queued.max.messages.kbytes": PREFETCH_KBYTES}
         self._consumer = Consumer(consumer_config(settings) | options)
 
     def seek(self, position: int) -> None:
@@ -37,7 +38,7 @@ class Follower:
         while size < READ_BYTES and (message := self._consumer.poll(0 if entries else timeout)) is not None:
             error = message.error()
             if error is None and message.offset() == self._position:
-                entries.append((self._position, journal.decode(message.value())))
+                entries.append((self._position, decode(message.value())))
                 self._position += 1
                 size += len(message)
             elif error is None or error.code() == KafkaError._AUTO_OFFSET_RESET:
@@ -55,13 +56,15 @@ class Follower:
 
     def append(self, entries: Iterable[Entry]) -> None:
         """Returns once Kafka has them all."""
-        outbox = Outbox(self._settings)
+        producer = Producer(self._settings)
         for count, entry in enumerate(entries, 1):
-            outbox.send(self._topic, journal.encode(entry), partition=0)
+            producer.send(self._topic, encode(entry), partition=0)
             if count % ENTRIES_IN_FLIGHT == 0:
-                self._flush(outbox)
-        self._flush(outbox)
+                self._flush(producer)
+        self._flush(producer)
 
-    def _flush(self, outbox: Outbox) -> None:
-        if not outbox.flush(60):
-            raise FreshrecallError(f"Kafka took no entry for the journal {self._topic} in 60 s. Check the broker")
+    def _flush(self, producer: Producer) -> None:
+        if not producer.flush(FLUSH_SECONDS):
+            raise FreshrecallError(
+                f"Kafka took no entry for the journal {self._topic} in {FLUSH_SECONDS} s. Check the broker"
+            )

@@ -20,10 +20,12 @@ from freshrecall.streams.journal.follower import Follower
 from freshrecall.streams.journal.header import Header, open_state
 from freshrecall.streams.journal.replica import Replica, refuse_later_model
 from freshrecall.streams.journal.upgrade import Handover
-from freshrecall.streams.kafka.cluster import Cluster, patiently
+from freshrecall.streams.kafka.cluster import Cluster, retry_while_away
 
 log = logging.getLogger(__name__)
 
+SILENCE_SECONDS = 120  # without an entry, after which the search for the journal's start fails
+READ_SECONDS = 0.1
 FROM_PEER = "Start with --peer URL of a running worker, or `freshrecall restore` a recent snapshot"
 FROM_NOTHING = "If there is neither, stop all workers and delete the journal topic: the first to start begins a new one"
 
@@ -50,19 +52,19 @@ class Joining:
 
     def _find(self, store: Checkpoints, peers: Sequence[str], download: Callable[[str, Path], None]) -> Replica:
         try:
-            return self._from(store)
+            return self._from_folder(store)
         except NeedsSnapshot as need:
             causes = [str(need)]
         for peer in peers:
             log.warning("asking %s for a snapshot. %s", peer, causes[0])
             try:
-                self._fetch(peer, store, download)
-                return self._from(store)
+                self._fetch_snapshot(peer, store, download)
+                return self._from_folder(store)
             except FreshrecallError as error:
                 causes.append(f"No use from {peer}: {error}")
         raise FreshrecallError(". ".join([*causes, FROM_PEER, FROM_NOTHING]))
 
-    def _fetch(self, peer: str, store: Checkpoints, download: Callable[[str, Path], None]) -> None:
+    def _fetch_snapshot(self, peer: str, store: Checkpoints, download: Callable[[str, Path], None]) -> None:
         path = store.folder / "peer.partial"
         try:
             download(peer, path)
@@ -73,14 +75,15 @@ class Joining:
         finally:
             path.unlink(missing_ok=True)
 
-    def _from(self, store: Checkpoints) -> Replica:
+    def _from_folder(self, store: Checkpoints) -> Replica:
+        """Its checkpoint if that belongs to this journal, and otherwise the journal's start."""
         damage = None
         try:
             replica = store.load(Replica.load)
         except DamagedError as error:
             replica, damage = None, error
-        (low,) = patiently(lambda: self._cluster.offsets([(self._topic, 0)], earliest=True))
-        (high,) = patiently(lambda: self._cluster.offsets([(self._topic, 0)]))
+        (low,) = retry_while_away(lambda: self._cluster.offsets([(self._topic, 0)], earliest=True))
+        (high,) = retry_while_away(lambda: self._cluster.offsets([(self._topic, 0)]))
         if replica and replica.journal == self._topic_id:
             if not low <= replica.position <= high:
                 raise NeedsSnapshot(
@@ -101,6 +104,7 @@ class Joining:
         return replica
 
     def _from_start(self, store: Checkpoints, seed: Replica | None, have: str) -> Replica:
+        """`seed` is a state from elsewhere, which a new journal begins from. `have` describes the data folder."""
         seed = seed if seed and seed.engine.seq else None
         mine = Start(MODEL_VERSION, self._settings, 0, "", {})
         if seed:
@@ -124,14 +128,14 @@ class Joining:
 
     def _first_start(self, mine: Start) -> tuple[int, Start]:
         """Proposes `mine` if the journal has no start. Of workers that race, all accept the first."""
-        (high,) = patiently(lambda: self._cluster.offsets([(self._topic, 0)]))
+        (high,) = retry_while_away(lambda: self._cluster.offsets([(self._topic, 0)]))
         self._follower.seek(0)
         position, proposed, heard = -1, False, time.monotonic()
-        while time.monotonic() - heard < 120:
+        while time.monotonic() - heard < SILENCE_SECONDS:
             if position + 1 >= high and not proposed:
                 self._follower.append([mine])
                 proposed = True
-            for position, entry in self._follower.read(0.1):
+            for position, entry in self._follower.read(READ_SECONDS):
                 if isinstance(entry, Start):
                     return position, entry
                 heard = time.monotonic()

@@ -18,7 +18,7 @@ from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.storage.saved import Saved
 from freshrecall.state.tables.arrays import Arrays
 from freshrecall.streams.journal.engine_lock import BUSY_READS, FairLock, Slicer
-from freshrecall.streams.journal.entries import Block, Configure, Entry, Record, Upgrade, follows, take_new
+from freshrecall.streams.journal.entries import Block, Configure, Entry, JournalRecord, Upgrade, follows, take_new
 from freshrecall.streams.journal.header import Header, open_state
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 class Applied(NamedTuple):
     position: int
     block: Block
-    follows: bool
+    follows: bool  # False if it was dropped, because an earlier block is missing
 
 
 class Replica:
@@ -39,11 +39,11 @@ class Replica:
         self.model = header.model  # older than this build's only until the upgrade is done
         self.journal, self.position, self.offsets = header.journal, header.position, dict(header.offsets)
         self.lock = FairLock()
-        self.reads: deque[float] = deque(maxlen=BUSY_READS)
-        self.pulse: Callable[[], None] = lambda: None  # called between slices of learning, as a sign of life
+        self.reads: deque[float] = deque(maxlen=BUSY_READS)  # monotonic times
+        self.heartbeat: Callable[[], None] = lambda: None  # called between slices of learning
         self._event_slicer, self._change_slicer = Slicer(self.lock, self.reads), Slicer(self.lock, self.reads)
         self.applying = FairLock()  # whoever holds it sees the state between entries, unchanging
-        self._torn = False
+        self._mid_entry = False  # an entry is partly applied
 
     @staticmethod
     def load(saved: Saved) -> Replica:
@@ -55,9 +55,9 @@ class Replica:
             if isinstance(entry, Upgrade):
                 refuse_later_model(entry.model, "The journal")
         applied: list[Applied] = []
-        records: list[Record] = []
+        records: list[JournalRecord] = []
         with self.applying:
-            self._torn = True
+            self._mid_entry = True
             for position, entry in entries:
                 if isinstance(entry, Block):
                     applied.append(Applied(position, entry, follows(entry, self.offsets)))
@@ -70,10 +70,10 @@ class Replica:
                     log.error("ignoring journal offset %d, which no worker wrote", position)
                 self.position = position + 1
             self._learn(records)
-            self._torn = False
+            self._mid_entry = False
         return applied
 
-    def _learn(self, records: list[Record]) -> None:
+    def _learn(self, records: list[JournalRecord]) -> None:
         for are_events, group in groupby(records, lambda record: isinstance(record, Events)):
             run: list[Any] = list(group)
             whole: Events | list[Change] = _joined(run) if are_events else run
@@ -86,7 +86,7 @@ class Replica:
                     else:
                         self.engine.change(part)
                 start += len(part)
-                self.pulse()
+                self.heartbeat()
 
     def _configure(self, settings: ModelSettings, position: int) -> None:
         log.warning(
@@ -101,7 +101,7 @@ class Replica:
 
     def capture(self) -> tuple[bytes, Arrays]:
         """A header and views of the arrays, which agree for as long as the caller holds `applying`."""
-        if self._torn:
+        if self._mid_entry:
             raise FreshrecallError("The engine failed part-way through a block, so its state cannot be saved")
         with self.lock:
             header = Header(

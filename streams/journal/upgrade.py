@@ -29,7 +29,7 @@ from freshrecall.state.storage.snapshots import read_snapshot, snapshot_chunks
 from freshrecall.streams.journal.entries import Entry, StatePart, Upgrade
 from freshrecall.streams.journal.follower import Follower
 from freshrecall.streams.journal.replica import Replica, refuse_later_model
-from freshrecall.streams.kafka.cluster import Cluster, patiently
+from freshrecall.streams.kafka.cluster import Cluster, retry_while_away
 from freshrecall.streams.kafka.topics import group_id
 
 log = logging.getLogger(__name__)
@@ -78,10 +78,10 @@ class Handover:
             shutil.rmtree(folder)
 
     def _journal_end(self) -> int:
-        return patiently(lambda: self._cluster.offsets([(self._topic, 0)]))[0]
+        return retry_while_away(lambda: self._cluster.offsets([(self._topic, 0)]))[0]
 
     def _old_workers_are_running(self) -> bool:
-        members = patiently(lambda: self._cluster.members(group_id(self._cluster.settings)))
+        members = retry_while_away(lambda: self._cluster.members(group_id(self._cluster.settings)))
         return members > 0
 
     def _wait_for_them(self, model: int, deadline: float) -> None:

@@ -10,21 +10,23 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicCollectio
 from confluent_kafka.admin import (  # type: ignore[attr-defined]
     AdminClient,
     ConfigResource,
-    NewTopic,
     OffsetSpec,
     ResourceType,
 )
 
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.streams.kafka.clients import MAX_MESSAGE_BYTES, client_config, consumer_config
+from freshrecall.streams.kafka.clients import client_config, consumer_config
+from freshrecall.streams.kafka.new_topics import new_topic
 from freshrecall.streams.kafka.settings import KafkaSettings
 from freshrecall.streams.kafka.topics import Topics
 
 T = TypeVar("T")
 
-HOUR_MS = 3_600_000
+RETRY_SECONDS = 0.1
+CREATE_SECONDS = 30  # for the cluster to make a topic, and again for the topic to appear
+CREATE_POLL_SECONDS = 0.02
 DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
-REFUSALS = {
+REMEDIES = {  # for connection errors that waiting will not cure
     KafkaError._AUTHENTICATION: "Check kafka.username, kafka.password and kafka.sasl_mechanism",
     KafkaError._SSL: "Check kafka.tls and kafka.ca_file",
 }
@@ -35,7 +37,9 @@ class Topic(NamedTuple):
     partitions: int
 
 
-class Position(NamedTuple):
+class GroupOffsets(NamedTuple):
+    """A partition's first and next offsets, and how far a group has come in it."""
+
     topic: str
     partition: int
     low: int
@@ -47,15 +51,15 @@ class Position(NamedTuple):
         return max(0, self.high - max(self.low, self.committed or 0))
 
 
-def patiently(call: Callable[[], T]) -> T:
-    """Tries again for as long as the cluster is away."""
+def retry_while_away(call: Callable[[], T]) -> T:
+    """Repeats the call until the cluster answers. Only a denial of access is raised."""
     while True:
         try:
             return call()
         except KafkaException as error:
             if error.args[0].code() in DENIED:
                 raise FreshrecallError(f"Kafka denies access: {error.args[0].str()}. Grant it to this user") from None
-            time.sleep(0.1)
+            time.sleep(RETRY_SECONDS)
 
 
 class Cluster:
@@ -65,17 +69,17 @@ class Cluster:
         self.settings = settings
         self.timeout = timeout
         self._last_error: KafkaError | None = None
-        self._brokers = 0
-        self._readers: dict[str, Consumer] = {}  # by group; they never join it
+        self._broker_count = 0
+        self._readers: dict[str, Consumer] = {}  # by group: consumers that read its commits and never join it
         self._embedded = False
         config = client_config(settings)
-        config["error_cb"] = self._note
+        config["error_cb"] = self._on_error
         try:
             self._admin = AdminClient(config)
         except KafkaException as error:
             raise FreshrecallError(f"The Kafka settings cannot be used: {error.args[0].str()}") from None
 
-    def _note(self, error: KafkaError) -> None:
+    def _on_error(self, error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             self._last_error = error
 
@@ -93,13 +97,13 @@ class Cluster:
             except KafkaException:
                 self._admin.poll(0)
             error = self._last_error
-            remedy = error and REFUSALS.get(error.code())
+            remedy = error and REMEDIES.get(error.code())
             if remedy or time.monotonic() > deadline:
                 raise FreshrecallError(
                     f"Cannot connect to Kafka at {self.settings.brokers}: {error.str() if error else 'no answer'}. "
                     + (remedy or "Check --brokers, and that the broker is running")
                 )
-        self._brokers = len(metadata.brokers)
+        self._broker_count = len(metadata.brokers)
         # librdkafka's in-memory broker has no controller and no topic ids, and makes any topic that is asked for.
         self._embedded = (metadata.cluster_id or "").startswith("mockCluster")
         self._id = metadata.cluster_id
@@ -127,41 +131,25 @@ class Cluster:
         """Returns once every topic exists. Those that did already are left as they are."""
         names = topics.names()
         found = self.describe(names)
-        if missing := [self._new_topic(name, topics) for name in names if name not in found]:
-            for name, answer in self._admin.create_topics(missing, request_timeout=60, operation_timeout=30).items():
+        if missing := [
+            new_topic(name, topics, self.settings, self._broker_count) for name in names if name not in found
+        ]:
+            answers = self._admin.create_topics(
+                missing, request_timeout=2 * CREATE_SECONDS, operation_timeout=CREATE_SECONDS
+            )
+            for name, answer in answers.items():
                 error = answer.exception()
                 if isinstance(error, KafkaException) and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                     raise FreshrecallError(f"Cannot create the topic {name}: {error.args[0].str()}")
-        deadline = time.monotonic() + 30
+        deadline = time.monotonic() + CREATE_SECONDS
         while absent := set(names) - set(found):
             if time.monotonic() > deadline:
-                raise FreshrecallError(f"The topic {min(absent)} was created, but has not appeared after 30 s")
-            time.sleep(0.02)
+                raise FreshrecallError(
+                    f"The topic {min(absent)} was created, but has not appeared after {CREATE_SECONDS} s"
+                )
+            time.sleep(CREATE_POLL_SECONDS)
             found = self.describe(names)
         return found
-
-    def _new_topic(self, name: str, topics: Topics) -> NewTopic:
-        settings = self.settings
-        replicas = settings.replication or min(3, self._brokers)
-        partitions = 1 if name in (topics.journal, topics.catalog, topics.dead_letters) else settings.partitions
-        config: dict[str, object] = {"min.insync.replicas": 2} if replicas >= 3 else {}
-        if name not in (topics.events, topics.catalog, topics.requests):
-            config["max.message.bytes"] = MAX_MESSAGE_BYTES
-        if name == topics.journal:
-            config["cleanup.policy"] = "delete"
-            config["retention.ms"] = int(settings.journal_retention_days * 24 * HOUR_MS)
-            config["retention.bytes"] = int(settings.journal_retention_gb * 1e9)
-            config["segment.bytes"] = int(min(max(settings.journal_retention_gb * 1e9 / 8, 2 * MAX_MESSAGE_BYTES), 1e9))
-            config["segment.ms"] = 6 * HOUR_MS  # only closed segments are deleted or compacted
-        if name in (topics.candidates, *topics.profiles.values()):
-            config["cleanup.policy"] = "compact"
-            config["segment.bytes"] = 64 << 20
-            config["max.compaction.lag.ms"] = 6 * HOUR_MS  # bounds how long a forgotten user's lists remain
-        if name in (topics.requests, topics.replies):
-            config["retention.ms"] = config["segment.ms"] = 6 * HOUR_MS
-        if name == topics.dead_letters:  # gone before Kafka forgets which of them were sent again, at 7 days
-            config["retention.ms"], config["segment.ms"] = 6 * 24 * HOUR_MS, 6 * HOUR_MS
-        return NewTopic(name, partitions, replicas, config={key: str(value) for key, value in config.items()})
 
     def uncompacted(self, names: Iterable[str]) -> list[str]:
         """Those of the topics that are known not to be compacted."""
@@ -194,8 +182,8 @@ class Cluster:
         for commit in commits:
             if commit.error:
                 raise KafkaException(commit.error)
-        by_place = {(commit.topic, commit.partition): commit for commit in commits}
-        return [by_place[place.topic, place.partition] for place in asked]
+        by_partition = {(commit.topic, commit.partition): commit for commit in commits}
+        return [by_partition[one.topic, one.partition] for one in asked]
 
     def members(self, group: str) -> int:
         """How many consumers are in the group."""
@@ -207,11 +195,11 @@ class Cluster:
                 return 0
             raise
 
-    def positions(self, names: Iterable[str], group: str) -> list[Position]:
+    def group_offsets(self, names: Iterable[str], group: str) -> list[GroupOffsets]:
         """Where the group stands in each partition of those of the topics that exist."""
         partitions = [(name, n) for name, topic in self.describe(names).items() for n in range(topic.partitions)]
         commits = [commit.offset if commit.offset >= 0 else None for commit in self.commits(partitions, group)]
         columns = zip(
             partitions, self.offsets(partitions, earliest=True), self.offsets(partitions), commits, strict=True
         )
-        return [Position(*partition, low, high, committed) for partition, low, high, committed in columns]
+        return [GroupOffsets(*partition, low, high, committed) for partition, low, high, committed in columns]

@@ -7,7 +7,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Message, Producer
+import confluent_kafka
+from confluent_kafka import KafkaError, KafkaException, Message
 
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.kafka.clients import Config, producer_config
@@ -64,7 +65,7 @@ class Acks:
         return self.failure
 
 
-class Outbox:
+class Producer:
     """Delivers messages in order, acknowledged by all replicas.
 
     With no `timeout` it never gives up on a message and its queue has no limit, so callers bound it by `len`.
@@ -77,7 +78,8 @@ class Outbox:
         limits = NO_LIMITS
         if timeout is not None:
             limits = {"message.timeout.ms": int(timeout * 1000), "queue.buffering.max.kbytes": QUEUE_KBYTES}
-        self._producer = Producer(producer_config(settings) | limits | {"linger.ms": linger_ms} | (options or {}))
+        config = producer_config(settings) | limits | {"linger.ms": linger_ms} | (options or {})
+        self._client = confluent_kafka.Producer(config)
         self._failure: DeliveryError | None = None
         self._closed = False
         self._ungrouped = self.new_acks()
@@ -92,7 +94,7 @@ class Outbox:
         acks = acks or self._ungrouped
         acks.sent += 1
         try:
-            self._producer.produce(topic, value, key, on_delivery=acks.report, **more)
+            self._client.produce(topic, value, key, on_delivery=acks.report, **more)
         except KafkaException as error:
             raise acks.fail(error.args[0], topic) from None
 
@@ -101,7 +103,7 @@ class Outbox:
 
         Raises as soon as one of the group has failed, so that later messages do not overtake a lost one.
         """
-        produce, report, queued = self._producer.produce, acks.report, 0
+        produce, report, queued = self._client.produce, acks.report, 0
         try:
             for key in keys:
                 if acks.failure:
@@ -120,13 +122,13 @@ class Outbox:
 
     def poll(self, timeout: float = 0) -> None:
         """Takes the broker's reports."""
-        self._producer.poll(timeout)
+        self._client.poll(timeout)
         if self._failure:
             raise self._failure
 
     def flush(self, timeout: float) -> bool:
         """False if some messages still have no report after `timeout` seconds."""
-        self._producer.flush(timeout)
+        self._client.flush(timeout)
         self.poll()
         return not len(self)
 
@@ -136,7 +138,7 @@ class Outbox:
         def poll() -> None:
             while not self._closed or len(self):
                 with contextlib.suppress(KafkaException):  # a fatal error also fails each message, and so its group
-                    self._producer.poll(BACKGROUND_POLL_SECONDS)
+                    self._client.poll(BACKGROUND_POLL_SECONDS)
 
         threading.Thread(target=poll, name=name, daemon=True).start()
 
@@ -144,7 +146,7 @@ class Outbox:
         self._closed = True
 
     def __len__(self) -> int:
-        return len(self._producer)
+        return len(self._client)
 
     def _fail(self, failure: DeliveryError) -> None:
         self._failure = self._failure or failure

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import NamedTuple
 
 from msgspec import Struct
 
 LOST = "lost"  # the cause on a notice that records left retention unread
 SHOWN_BYTES = 300
+RECENT_LETTERS = 100  # kept in a worker's memory
 
 
 class DeadLetter(Struct):
@@ -21,6 +23,8 @@ class DeadLetter(Struct):
 
 
 class Refused(NamedTuple):
+    """A record as it arrived, with where it came from and why it was refused."""
+
     cause: str
     detail: str
     topic: str
@@ -33,3 +37,14 @@ class Refused(NamedTuple):
     def summary(self, when: float) -> DeadLetter:
         start = (self.value or b"")[:SHOWN_BYTES].decode(errors="backslashreplace")
         return DeadLetter(when, self.cause, self.detail, self.topic, self.partition, self.offset, start)
+
+
+class NewDeadLetters(Struct, tag=True):
+    """Tells the worker of some new dead letters."""
+
+    counts: dict[str, int]  # by cause
+    latest: list[DeadLetter]
+
+    @staticmethod
+    def of(letters: list[DeadLetter]) -> NewDeadLetters:
+        return NewDeadLetters(dict(Counter(letter.cause for letter in letters)), letters[-RECENT_LETTERS:])

@@ -12,7 +12,8 @@ from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.kafka.clients import consumer_config
 from freshrecall.streams.kafka.cluster import Cluster
 
-PATIENCE = 30.0  # seconds without a message
+SILENCE_SECONDS = 30.0  # without a message, after which the reading fails
+BATCH_MESSAGES, BATCH_SECONDS = 1000, 0.02
 
 
 def scan(cluster: Cluster, topic: str, starts: dict[int, int]) -> Iterator[Message]:
@@ -26,7 +27,7 @@ def scan(cluster: Cluster, topic: str, starts: dict[int, int]) -> Iterator[Messa
         consumer.assign([TopicPartition(topic, partition, starts[partition]) for partition in ends])
         heard = time.monotonic()
         while ends:
-            for message in consumer.consume(1000, 0.02):
+            for message in consumer.consume(BATCH_MESSAGES, BATCH_SECONDS):
                 partition, offset, error = message.partition() or 0, message.offset() or 0, message.error()
                 if error and error.code() != KafkaError._PARTITION_EOF:
                     raise FreshrecallError(f"Cannot read the topic {topic}: {error.str()}")
@@ -36,5 +37,5 @@ def scan(cluster: Cluster, topic: str, starts: dict[int, int]) -> Iterator[Messa
                     if error or offset + 1 >= ends[partition]:
                         del ends[partition]
                     heard = time.monotonic()
-            if time.monotonic() - heard > PATIENCE:
-                raise FreshrecallError(f"Cannot read the topic {topic}: Kafka sent nothing for {PATIENCE:.0f} s")
+            if time.monotonic() - heard > SILENCE_SECONDS:
+                raise FreshrecallError(f"Cannot read the topic {topic}: Kafka sent nothing for {SILENCE_SECONDS:.0f} s")

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.streams.kafka.producer import Acks, DeliveryError, Outbox
+from freshrecall.streams.kafka.producer import Acks, DeliveryError, Producer
 from freshrecall.streams.kafka.settings import KafkaSettings
 from freshrecall.streams.kafka.topics import topic_names
 from freshrecall.streams.wire.decoder import Record
@@ -26,23 +26,23 @@ class Sender:
         self._topics = topic_names(settings)
         self._acks = Acks()
         # A call into Python for each acknowledgement would halve the rate, so only failures are reported.
-        self._outbox = Outbox(settings, LINGER_MS, timeout, {"delivery.report.only.error": True})
+        self._producer = Producer(settings, LINGER_MS, timeout, {"delivery.report.only.error": True})
 
     def send(self, records: Iterable[Record]) -> None:
         with contextlib.suppress(DeliveryError):
             for role, keys, values in map(messages, records):
                 topic = getattr(self._topics, role)
                 self.sent[topic] += len(keys)
-                while (queued := self._outbox.send_many(topic, keys, values, self._acks)) < len(keys):
+                while (queued := self._producer.send_many(topic, keys, values, self._acks)) < len(keys):
                     keys, values = keys[queued:], values[queued:]
-                    self._outbox.poll(QUEUE_WAIT_SECONDS)
-            self._outbox.poll()
+                    self._producer.poll(QUEUE_WAIT_SECONDS)
+            self._producer.poll()
         if self._acks.failure:
             self.flush()  # raises, once it is known how many records arrived
 
     def flush(self) -> None:
         """Returns once Kafka has every record. Raises if it refused any."""
-        while not self._outbox.flush(FLUSH_SECONDS):
+        while not self._producer.flush(FLUSH_SECONDS):
             pass
         if failure := self._acks.failure:
             raise FreshrecallError(

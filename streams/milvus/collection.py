@@ -10,7 +10,7 @@ from pymilvus import DataType
 from xxhash import xxh3_64_intdigest
 
 from freshrecall.models.records import MAX_ID_BYTES
-from freshrecall.streams.milvus.link import MilvusError, Write
+from freshrecall.streams.milvus.messages import MilvusError, Write
 from freshrecall.streams.milvus_collection import items_filter
 
 
@@ -23,7 +23,7 @@ class Collection:
         self._upsert = client.insert if lite else client.upsert
         self._writer = secrets.randbits(62)
         self._written: dict[str, int] = {}  # item -> hash of its vector
-        self._swept = False
+        self._stale_deleted = False  # until then, a row that is not in `_written` may still exist
         if client.has_collection(name) and self._stored_dimensions() != dimensions:
             client.drop_collection(name)
         if not client.has_collection(name):
@@ -36,7 +36,7 @@ class Collection:
         finite = np.all(np.isfinite(vectors), axis=1).tolist()
         unwanted = batch.removed + [item for item, good in zip(batch.items, finite, strict=True) if not good]
         # Removals go first: an item that was evicted and has come back is in both lists.
-        removed = [item for item in unwanted if self._written.pop(item, None) is not None or not self._swept]
+        removed = [item for item in unwanted if self._written.pop(item, None) is not None or not self._stale_deleted]
         if removed:
             self._client.delete(self._name, filter=items_filter(removed))
         rows = []
@@ -49,13 +49,14 @@ class Collection:
             self._upsert(self._name, rows)
         return len(rows), len(removed)
 
-    def sweep(self) -> None:
+    def delete_stale(self) -> None:
+        """Deletes the rows that earlier writers left and this one has not overwritten."""
         if self._count(f"writer != {self._writer}"):
             self._client.delete(self._name, filter=f"writer != {self._writer}", consistency_level="Strong")
-        self._swept = True
+        self._stale_deleted = True
 
     def audit(self) -> None:
-        self.sweep()
+        self.delete_stale()
         found = self._count("")
         if found != len(self._written):
             raise MilvusError(f"{self._name} holds {found:,} of the {len(self._written):,} rows that were written")

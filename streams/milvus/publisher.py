@@ -1,6 +1,6 @@
 """Keeps Milvus in step with the engine's item vectors, from a thread that nothing waits for.
 
-Any failure has one cure: start a new writer, write every vector, and delete the rows that it did not write.
+After any failure it starts a new writer, writes every vector, and deletes the rows that it did not write.
 """
 
 from __future__ import annotations
@@ -20,7 +20,8 @@ from msgspec import Struct, structs
 from xxhash import xxh32_hexdigest
 
 from freshrecall.streams.clock import now_ms
-from freshrecall.streams.milvus.link import Audit, Connect, MilvusError, Sweep, Write, WriterProcess
+from freshrecall.streams.milvus.link import WriterProcess
+from freshrecall.streams.milvus.messages import Audit, Connect, DeleteStale, MilvusError, Write
 from freshrecall.streams.milvus.settings import MilvusSettings
 
 if TYPE_CHECKING:
@@ -28,15 +29,18 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-BATCH = 1000  # rows taken from the engine under one hold of its lock
+BATCH_ROWS = 1000  # taken from the engine under one hold of its lock
 ROUND_SECONDS = 0.5  # an item that changes many times within this is written once
 BUSY_SHARE = 0.03  # of the time, spent publishing while the worker has a backlog
 AUDIT_SECONDS = 10.0
 AUDIT_SHARE = 0.01  # counting a large collection is slow, so audits are spaced to take at most this
 START_SECONDS = 120.0  # allowed for imports, on a machine where everything else goes first
-SCAN_SECONDS = 1e-4  # allowed for each row that a sweep or an audit reads
+SCAN_SECONDS = 1e-4  # allowed for each row that a deletion of stale rows or an audit reads
 HANDOVER_SECONDS = 10.0  # a rebalance shorter than this does not cost a full pass
 MAX_RETRY_SECONDS = 30.0
+STOP_SECONDS = 1.0
+BUSY_POLL_SECONDS = 0.1
+MAX_PREFIX = 200  # characters, in a collection's name
 
 
 class MilvusStatus(Struct, kw_only=True):
@@ -54,24 +58,24 @@ class MilvusStatus(Struct, kw_only=True):
 
 
 @dataclass
-class _Lap:
+class _Pass:
     """One channel's pass over the engine's rows."""
 
     began: float
-    taken: int = 0
-    rows: int = 0  # as last counted
-    swept: bool = False
+    taken: int = 0  # rows asked for since then
+    rows: int = 0  # in the engine, as last counted
+    complete: bool = False  # a pass has written every item, and stale rows are deleted
 
 
 def collection_name(prefix: str, channel: str) -> str:
     """Milvus takes only letters, digits and underscores. Prefixes that differ get names that differ."""
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,199}", prefix):
-        prefix = f"_{re.sub('[^A-Za-z0-9]', '_', prefix[:200])}_{xxh32_hexdigest(prefix.encode())}"
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", prefix) or len(prefix) > MAX_PREFIX:
+        prefix = f"_{re.sub('[^A-Za-z0-9]', '_', prefix[:MAX_PREFIX])}_{xxh32_hexdigest(prefix.encode())}"
     return f"{prefix}_{channel}"
 
 
 class MilvusPublisher:
-    """`busy` says whether the worker has a backlog, and `leads` whether it is the one that writes to a server."""
+    """`busy` says whether the worker has a backlog, and `is_leader` whether it is the one that writes to a server."""
 
     def __init__(
         self,
@@ -81,19 +85,19 @@ class MilvusPublisher:
         engine: Engine,
         lock: AbstractContextManager[object],
         busy: Callable[[], bool] = lambda: False,
-        leads: Callable[[], bool] = lambda: True,
+        is_leader: Callable[[], bool] = lambda: True,
     ) -> None:
         self._settings, self._folder = settings, Path(data_dir).absolute() / "milvus"
         self._engine, self._lock, self._busy = engine, lock, busy
-        self._leads = leads if settings.uri else lambda: True
+        self._is_leader = is_leader if settings.uri else lambda: True
         self._dimensions = dict(engine.vector_channels) if settings.enabled else {}
         self._status = MilvusStatus(
             uri=settings.uri and re.sub(r"//.*@", "//", settings.uri),
             collections={channel: collection_name(prefix, channel) for channel in self._dimensions},
         )
-        self._fresh_at = dict.fromkeys(self._dimensions, time.monotonic())
+        self._fresh_at = dict.fromkeys(self._dimensions, time.monotonic())  # changes before this are in Milvus
         self._port = 0
-        self._retry = 0.0
+        self._retry_seconds = 0.0
         self._writer: WriterProcess | None = None
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="milvus", daemon=True)
@@ -109,7 +113,7 @@ class MilvusPublisher:
         if writer := self._writer:
             writer.kill()
         if self._thread.is_alive():
-            self._thread.join(1)
+            self._thread.join(STOP_SECONDS)
 
     def status(self) -> MilvusStatus:
         behind = time.monotonic() - min(self._fresh_at.values()) if self._status.writing else 0.0
@@ -118,7 +122,7 @@ class MilvusPublisher:
     def _run(self) -> None:
         status = self._status
         while not self._stopping.is_set():
-            if not self._leads():
+            if not self._is_leader():
                 status.up, status.writing, status.error = True, False, None
                 self._stopping.wait(ROUND_SECONDS)
                 self._fresh_at = dict.fromkeys(self._dimensions, time.monotonic())
@@ -130,22 +134,22 @@ class MilvusPublisher:
                 self._publish(self._writer)
             except Exception as error:  # whatever it is, lists must go on
                 if not self._stopping.is_set():
-                    self._note(error)
+                    self._on_failure(error)
             finally:
                 status.complete, status.pid = False, None
                 if self._writer:
                     self._writer.close()
-            self._stopping.wait(self._retry)
+            self._stopping.wait(self._retry_seconds)
 
-    def _note(self, error: Exception) -> None:
+    def _on_failure(self, error: Exception) -> None:
         cause = str(error)
         for secret in filter(None, [self._settings.token, urlsplit(self._settings.uri or "").password]):
             cause = cause.replace(secret, "***")
         self._status.up, self._status.error = False, cause
         self._status.errors += 1
-        self._retry = min(max(2 * self._retry, ROUND_SECONDS), MAX_RETRY_SECONDS)
+        self._retry_seconds = min(max(2 * self._retry_seconds, ROUND_SECONDS), MAX_RETRY_SECONDS)
         unexpected = not isinstance(error, MilvusError)
-        log.warning("Milvus failed: %s. Trying again in %g s", cause, self._retry, exc_info=unexpected)
+        log.warning("Milvus failed: %s. Trying again in %g s", cause, self._retry_seconds, exc_info=unexpected)
 
     def _publish(self, writer: WriterProcess) -> None:
         """Returns when the worker stops, or another has taken over."""
@@ -153,8 +157,8 @@ class MilvusPublisher:
         dimensions = {status.collections[channel]: size for channel, size in self._dimensions.items()}
         if self._stopping.is_set():
             return
-        order = Connect(self._settings, str(self._folder), self._port, dimensions)
-        self._port = writer.ask(order, START_SECONDS + self._settings.timeout).port
+        command = Connect(self._settings, str(self._folder), self._port, dimensions)
+        self._port = writer.call(command, START_SECONDS + self._settings.timeout).port
         if self._settings.uri is None:
             status.uri = f"http://127.0.0.1:{self._port}"
         status.up, status.error = True, None
@@ -162,59 +166,60 @@ class MilvusPublisher:
         with self._lock:
             for channel in self._dimensions:
                 self._engine.mark_vectors_changed(channel)
-        led_at = time.monotonic()
-        laps = {channel: _Lap(led_at) for channel in self._dimensions}
-        audit_at, pause = led_at + AUDIT_SECONDS, 0.0
-        while self._rest(pause):
+        leader_at = time.monotonic()
+        passes = {channel: _Pass(leader_at) for channel in self._dimensions}
+        audit_at, pause = leader_at + AUDIT_SECONDS, 0.0
+        while self._sleep(pause):
             began, pause = time.monotonic(), ROUND_SECONDS
             writer.check()
-            if not self._leads():
-                if began - led_at > HANDOVER_SECONDS:
+            if not self._is_leader():
+                if began - leader_at > HANDOVER_SECONDS:
                     return
                 continue
-            drained = [self._write_changes(writer, channel, lap) for channel, lap in laps.items()]
-            led_at = time.monotonic()
-            status.complete = all(lap.swept for lap in laps.values())
+            drained = [self._write_changes(writer, channel, progress) for channel, progress in passes.items()]
+            leader_at = time.monotonic()
+            status.complete = all(progress.complete for progress in passes.values())
             pause = 0.0 if not all(drained) else ROUND_SECONDS
             if self._busy():
-                self._rest_while_busy((led_at - began) / BUSY_SHARE)
-            elif status.complete and led_at > audit_at:
+                self._sleep_while_busy((leader_at - began) / BUSY_SHARE)
+            elif status.complete and leader_at > audit_at:
                 audit_at = self._audit(writer)
 
-    def _write_changes(self, writer: WriterProcess, channel: str, lap: _Lap) -> bool:
+    def _write_changes(self, writer: WriterProcess, channel: str, progress: _Pass) -> bool:
         """Writes one batch, and says whether it was the last that waited."""
         collection, taken_at = self._status.collections[channel], time.monotonic()
         with self._lock:
-            changes = self._engine.changed_vectors(channel, BATCH, now_ms())
-            # Unused rows count towards a batch and give nothing, so a short batch proves too little for a sweep.
-            drained = lap.swept and len(changes.items) + len(changes.removed) < BATCH / 2
+            changes = self._engine.changed_vectors(channel, BATCH_ROWS, now_ms())
+            # A short batch means that no more changes wait. The first pass cannot trust that: its batches include
+            # unused rows, which give nothing, and ending it early would delete rows that are still to be written.
+            drained = progress.complete and len(changes.items) + len(changes.removed) < BATCH_ROWS / 2
             # Rows come round robin, so once as many were asked for as there are, each has had its turn.
-            lap.taken += BATCH
-            if not drained and lap.taken > lap.rows:
-                lap.rows = self._row_bound()
-            lapped = drained or lap.taken > lap.rows
+            progress.taken += BATCH_ROWS
+            if not drained and progress.taken > progress.rows:
+                progress.rows = self._row_bound()
+            pass_ended = drained or progress.taken > progress.rows
         if changes.items or changes.removed:
             batch = Write(collection, changes.items, changes.vectors.tobytes(), changes.removed)
-            reply = writer.ask(batch, self._settings.timeout)
-            self._status.upserted += reply.upserted
-            self._status.deleted += reply.deleted
-        if lapped:
-            if not lap.swept:
-                writer.ask(Sweep(collection), self._scan_timeout())
-            self._fresh_at[channel] = taken_at if drained else lap.began
-            lap.began, lap.taken, lap.swept = taken_at, 0, True
+            result = writer.call(batch, self._settings.timeout)
+            self._status.upserted += result.upserted
+            self._status.deleted += result.deleted
+        if pass_ended:
+            if not progress.complete:
+                writer.call(DeleteStale(collection), self._scan_timeout())
+            self._fresh_at[channel] = taken_at if drained else progress.began
+            progress.began, progress.taken, progress.complete = taken_at, 0, True
         return drained
 
     def _audit(self, writer: WriterProcess) -> float:
         """Gives the time of the next."""
         began = time.monotonic()
         for collection in self._status.collections.values():
-            writer.ask(Audit(collection), self._scan_timeout())
-        self._retry = 0.0
+            writer.call(Audit(collection), self._scan_timeout())
+        self._retry_seconds = 0.0
         return began + max(AUDIT_SECONDS, (time.monotonic() - began) / AUDIT_SHARE)
 
     def _row_bound(self) -> int:
-        """No fewer than the item table's rows, with those that eviction has freed."""
+        """An upper bound on the item table's rows, counting those that eviction has freed."""
         stats = self._engine.stats()
         return stats.items + min(stats.evicted_items, self._engine.settings.max_items)
 
@@ -222,10 +227,11 @@ class MilvusPublisher:
         with self._lock:
             return self._settings.timeout + SCAN_SECONDS * self._engine.stats().items
 
-    def _rest(self, seconds: float) -> bool:
+    def _sleep(self, seconds: float) -> bool:
+        """False if the publisher is stopping."""
         return not self._stopping.wait(seconds)
 
-    def _rest_while_busy(self, seconds: float) -> None:
+    def _sleep_while_busy(self, seconds: float) -> None:
         until = time.monotonic() + min(seconds, self._settings.timeout)
-        while self._busy() and time.monotonic() < until and self._rest(0.1):
+        while self._busy() and time.monotonic() < until and self._sleep(BUSY_POLL_SECONDS):
             pass

@@ -18,12 +18,14 @@ from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.kafka.settings import KafkaSettings
 from freshrecall.streams.kafka.topics import requests_group_id
 from freshrecall.streams.requests import faust_driver
-from freshrecall.streams.requests.responder import Asked, Responder
+from freshrecall.streams.requests.responder import RequestMessage, Responder
 from freshrecall.streams.worker.worker import Worker
 
 log = logging.getLogger(__name__)
 
 COMMIT_SECONDS = 0.5
+DRAIN_SECONDS = 1.0  # on stopping, for answering the requests in hand
+POLL_SECONDS = 0.02
 REQUEST_SECONDS = 30.0  # for an answer from the broker
 RETRY_SECONDS = 2.0
 STOP_SECONDS = 3.0  # for Faust; the worker stops meanwhile
@@ -52,14 +54,17 @@ def make_app(kafka: KafkaSettings, data_dir: Path, host: str, port: int) -> Any:
 
 
 def add_agent(app: Any, topic: str, responder: Responder) -> Callable[[], Any]:
-    """Gives the function that commits. Faust's own acknowledgements stall on the gaps that transactions leave."""
+    """Adds the agent and a timer that commits its answered requests. Gives the timer's function.
+
+    Faust's own acknowledgements are off, as they stall on the gaps in offsets that transactions leave.
+    """
     committed: dict[int, int] = {}
 
     async def answer_requests(stream: Any) -> None:
         async for event in stream.events():
             message = event.message
             arrived = int((message.timestamp or 0) * 1000)
-            await responder.put(Asked(message.partition, message.offset, message.key, message.value, arrived))
+            await responder.put(RequestMessage(message.partition, message.offset, message.key, message.value, arrived))
 
     async def commit() -> None:
         due = {partition: offset for partition, offset in responder.done.items() if committed.get(partition) != offset}
@@ -77,7 +82,7 @@ async def host(worker: Worker, address: tuple[str, int], add_routes: Callable[[w
     """Runs until SIGTERM or SIGINT, or raises what stopped the worker."""
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, worker.stop)
-    # It logs each rebalance and failed connection. The watch reports an outage once; other failures are raised.
+    # aiokafka logs each rebalance and failed connection. The watch reports an outage, and other failures raise.
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
     new_app = partial(make_app, worker.kafka, Path(worker.settings.worker.data_dir), *address)
     app = new_app()
@@ -121,7 +126,7 @@ async def _run_agent(app: Any, worker: Worker) -> None:
         async with asyncio.timeout(STOP_SECONDS):
             if worker.stopping and not error:
                 app.flow_control.suspend()
-                deadline = time.monotonic() + 1
+                deadline = time.monotonic() + DRAIN_SECONDS
                 await _until(lambda: responder.idle or time.monotonic() > deadline)
                 await commit()
             await app.stop()
@@ -136,4 +141,4 @@ async def _run_agent(app: Any, worker: Worker) -> None:
 
 async def _until(condition: Callable[[], bool]) -> None:
     while not condition():
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(POLL_SECONDS)

@@ -14,11 +14,11 @@ from msgspec import Struct
 
 from freshrecall.models.records import CandidateList, Request, RequestError
 from freshrecall.streams.clock import now_ms
-from freshrecall.streams.intake.link import Refusals
 from freshrecall.streams.kafka.dead_letters import send_dead_letter
-from freshrecall.streams.kafka.producer import Acks, Outbox
-from freshrecall.streams.kafka.refused import Refused
+from freshrecall.streams.kafka.producer import Acks, Producer
+from freshrecall.streams.kafka.refused import NewDeadLetters, Refused
 from freshrecall.streams.wire.decoder import Decoder
+from freshrecall.streams.wire.encoder import error_reply
 from freshrecall.streams.wire.types import BadRecord
 from freshrecall.streams.wire.values import id_text
 from freshrecall.streams.worker.worker import Worker
@@ -28,21 +28,21 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-BATCH = 64
+BATCH_REQUESTS = 64
 MAX_WAITING = 1000  # requests taken and not answered, and replies not acknowledged
-GATHER_SECONDS = 0.001
+GATHER_SECONDS = 0.001  # the wait for more requests, when there are too few for a batch
 
 
-class Asked(NamedTuple):
+class RequestMessage(NamedTuple):
     partition: int
     offset: int
     key: bytes | None
     value: bytes | None
-    arrived: int  # ms
+    arrived: int  # the Kafka timestamp, in ms
 
 
-class Addressed(Struct):
-    """What can be saved from a bad request, to tell its sender."""
+class ReturnAddress(Struct):
+    """The fields of a bad request that are enough to send it an error."""
 
     id: object = None
     user: object = None
@@ -53,19 +53,19 @@ class Responder:
         self.done: dict[int, int] = {}  # by partition, the offset up to which replies are delivered
         self._worker = worker
         self._decoder = Decoder(worker.settings.fields)
-        self._outbox = Outbox(worker.kafka, linger_ms=1)
-        self._waiting: deque[Asked] = deque()
+        self._producer = Producer(worker.kafka, linger_ms=1)
+        self._waiting: deque[RequestMessage] = deque()
         self._arrived = asyncio.Event()
-        self._sent: deque[tuple[Acks, list[Asked]]] = deque()
+        self._sent: deque[tuple[Acks, list[RequestMessage]]] = deque()
 
     @property
     def idle(self) -> bool:
         return not self._waiting and not self._sent
 
-    async def put(self, asked: Asked) -> None:
-        while len(self._waiting) + len(self._outbox) > MAX_WAITING:
+    async def put(self, message: RequestMessage) -> None:
+        while len(self._waiting) + len(self._producer) > MAX_WAITING:
             await asyncio.sleep(GATHER_SECONDS)
-        self._waiting.append(asked)
+        self._waiting.append(message)
         self._arrived.set()
 
     async def run(self) -> None:
@@ -73,17 +73,17 @@ class Responder:
             if self.idle:
                 self._arrived.clear()
                 await self._arrived.wait()
-            await asyncio.sleep(GATHER_SECONDS if len(self._waiting) < BATCH else 0)
-            if batch := [self._waiting.popleft() for _ in range(min(BATCH, len(self._waiting)))]:
+            await asyncio.sleep(GATHER_SECONDS if len(self._waiting) < BATCH_REQUESTS else 0)
+            if batch := [self._waiting.popleft() for _ in range(min(BATCH_REQUESTS, len(self._waiting)))]:
                 await self._answer(batch)
-            self._outbox.poll()
+            self._producer.poll()
             while self._sent and self._sent[0][0].delivered:
-                self.done.update((asked.partition, asked.offset + 1) for asked in self._sent.popleft()[1])
+                self.done.update((message.partition, message.offset + 1) for message in self._sent.popleft()[1])
 
-    async def _answer(self, batch: list[Asked]) -> None:
-        acks, now = self._outbox.new_acks(), now_ms()
+    async def _answer(self, batch: list[RequestMessage]) -> None:
+        acks, now = self._producer.new_acks(), now_ms()
         self._sent.append((acks, batch))
-        decoded = self._decoder.decode([asked.value for asked in batch], now, untyped="request")
+        decoded = self._decoder.decode([message.value for message in batch], now, untyped="request")
         records = zip(decoded.starts, decoded.records, strict=True)
         requests = {n: record for n, record in records if isinstance(record, Request)}
         outcomes: dict[int, CandidateList | BadRecord] = {n: BadRecord(why, how) for n, why, how in decoded.rejects}
@@ -91,14 +91,14 @@ class Responder:
             lambda engine: (engine.seq, self._lists(engine, [*requests.values()], now))
         )
         outcomes.update(zip(requests, answers, strict=True))
-        for n, asked in enumerate(batch):
+        for n, message in enumerate(batch):
             outcome = outcomes.get(n) or BadRecord("unknown_type", "only requests belong on the requests topic")
             if isinstance(outcome, CandidateList):
                 key = outcome.user or outcome.request
-                self._outbox.send(self._worker.topics.replies, msgspec.json.encode(outcome), key, acks)
+                self._producer.send(self._worker.topics.replies, msgspec.json.encode(outcome), key, acks)
                 self._worker.requests += 1
             else:
-                self._refuse(asked, outcome, acks, seq, now)
+                self._refuse(message, outcome, acks, seq, now)
 
     def _lists(self, engine: Engine, requests: list[Request], now: int) -> list[CandidateList | BadRecord]:
         outcomes: list[CandidateList | BadRecord] = []
@@ -106,8 +106,8 @@ class Responder:
             run = list(group)
             try:
                 outcomes += engine.answer(run, self._worker.settings.profile(profile), now)
-            except Exception as error:  # reads change nothing, and one request must not stop every worker in turn
-                if len(run) > 1:
+            except Exception as error:  # if it were raised, this request would stop each worker in turn
+                if len(run) > 1:  # reads change nothing, so each can be tried alone
                     outcomes += [outcome for request in run for outcome in self._lists(engine, [request], now)]
                     continue
                 if not isinstance(error, RequestError):
@@ -115,19 +115,16 @@ class Responder:
                 outcomes.append(BadRecord("bad_request", str(error)))
         return outcomes
 
-    def _refuse(self, asked: Asked, fault: BadRecord, acks: Acks, seq: int, now: int) -> None:
+    def _refuse(self, message: RequestMessage, fault: BadRecord, acks: Acks, seq: int, now: int) -> None:
         topics = self._worker.topics
         letter = send_dead_letter(
-            self._outbox, topics.dead_letters, Refused(fault.cause, fault.detail, topics.requests, *asked), acks
+            self._producer, topics.dead_letters, Refused(fault.cause, fault.detail, topics.requests, *message), acks
         )
-        self._worker.note_refusals(Refusals.of([letter]))
+        self._worker.note_dead_letters(NewDeadLetters.of([letter]))
         with contextlib.suppress(msgspec.DecodeError, ValueError, RecursionError, BadRecord):
-            sender = msgspec.json.decode(asked.value or b"", type=Addressed)
+            sender = msgspec.json.decode(message.value or b"", type=ReturnAddress)
             request, user = id_text(sender.id, "id"), None
             with contextlib.suppress(BadRecord):
                 user = id_text(sender.user, "user")
-            empty = CandidateList(
-                user=user, request=request, seq=seq, ts=now, items=[], scores=[], sources=[], because=[]
-            )
-            reply = msgspec.to_builtins(empty) | {"error": {"code": fault.cause, "message": fault.detail}}
-            self._outbox.send(topics.replies, msgspec.json.encode(reply), user or request, acks)
+            reply = error_reply(user, request, seq, now, fault.cause, fault.detail)
+            self._producer.send(topics.replies, msgspec.json.encode(reply), user or request, acks)

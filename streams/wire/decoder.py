@@ -29,6 +29,7 @@ from freshrecall.streams.wire.types import (
 )
 from freshrecall.streams.wire.values import (
     EPOCH,
+    MILLIS_BELOW,
     Faults,
     epoch_ms,
     flat_features,
@@ -113,7 +114,7 @@ class Decoder:
                         others[n] = check_record(json_object(values[n]) | {"user": user, "item": item}, name)
                 except BadRecord as fault:
                     faults[n] = fault
-                if n in others or n in faults:  # stand-ins keep the columns passable at a glance
+                if n in others or n in faults:  # valid placeholders keep the columns on their fast path
                     for field in FIELDS:
                         columns[field][n] = "-" if field in ("user", "item") else now if field == "ts" else None
         return _in_order(self._events(columns, now, arrivals, faults), others, faults)
@@ -126,7 +127,7 @@ class Decoder:
     def check_event(self, user: object, item: object, kind: object, ts: object, id: object, now: int) -> Event:
         """Checks one event's values, and raises `BadRecord` if it is refused. A missing time is NO_TIME."""
         faults: Faults = {}
-        (millis,) = _settled([None if ts is None else epoch_ms(ts)], now, NO_TIME, faults)
+        (millis,) = _filled_times([None if ts is None else epoch_ms(ts)], now, NO_TIME, faults)
         for fault in faults.values():
             raise fault
         ids = id_text(user, "user"), id_text(item, "item")
@@ -143,7 +144,7 @@ class Decoder:
             try:
                 rows.extend(map(self._parse, remaining))
             except JSON_ERRORS as error:
-                faults[len(rows)] = _unreadable(values[len(rows)], error)
+                faults[len(rows)] = _why_unreadable(values[len(rows)], error)
                 rows.append(self._blank)
         return rows
 
@@ -171,7 +172,7 @@ class Decoder:
             id_column(columns["user"], self._labels["user"], faults),
             id_column(columns["item"], self._labels["item"], faults),
             kind_column(columns["kind"], self._renames, faults),
-            _settled(time_column(columns["ts"], faults), now, now if arrivals is None else arrivals, faults),
+            _filled_times(time_column(columns["ts"], faults), now, now if arrivals is None else arrivals, faults),
             id_column(columns["id"], self._labels["id"], faults, required=False),
         )
 
@@ -227,10 +228,10 @@ def json_object(value: Any) -> dict[str, Any]:
     try:
         return _OBJECT.decode(value if len(value) <= MAX_RECORD_BYTES else b"")
     except JSON_ERRORS as error:
-        raise _unreadable(value, error) from None
+        raise _why_unreadable(value, error) from None
 
 
-def _unreadable(value: bytes | None, error: Exception) -> BadRecord:
+def _why_unreadable(value: bytes | None, error: Exception) -> BadRecord:
     if value is None or not value.strip():
         return BadRecord("empty", "the record is null" if value is None else "the record is empty")
     if len(value) > MAX_RECORD_BYTES:
@@ -246,7 +247,7 @@ def _unreadable(value: bytes | None, error: Exception) -> BadRecord:
     return BadRecord("not_json", f"the record is not JSON: {str(error).removeprefix('JSON is malformed: ')}")
 
 
-def _settled(times: list[Any], now: int, arrivals: Sequence[int] | int, faults: Faults) -> list[int]:
+def _filled_times(times: list[Any], now: int, arrivals: Sequence[int] | int, faults: Faults) -> list[int]:
     """Fills in missing times, and keeps every time at or before `now`, so that none can disturb decay."""
     if None in times:
         if isinstance(arrivals, int):
@@ -259,7 +260,7 @@ def _settled(times: list[Any], now: int, arrivals: Sequence[int] | int, faults: 
         return times
     for n, ts in enumerate(times):
         if ts > now + MAX_FUTURE_MS:
-            day = (EPOCH + timedelta(milliseconds=min(ts, 10**14))).date()
+            day = (EPOCH + timedelta(milliseconds=min(ts, MILLIS_BELOW))).date()
             faults.setdefault(n, BadRecord("future_time", f"`ts` is on {day}, more than a day in the future"))
     return [min(ts, now) for ts in times]
 

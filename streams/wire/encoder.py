@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from datetime import UTC, datetime
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from freshrecall.models.records import NO_TIME, Events, ItemRecord, Request
+from freshrecall.models.records import NO_TIME, CandidateList, Events, ItemRecord, Request
 from freshrecall.streams.wire.decoder import Record
 from freshrecall.streams.wire.types import WireEvent
 from freshrecall.streams.wire.values import SECONDS_BELOW
@@ -41,6 +41,12 @@ def messages(record: Record) -> Messages:
     if isinstance(record, Request):
         return Messages("requests", [record.user or record.id or ""], values)
     return Messages("events", [record.user], values)
+
+
+def error_reply(user: str | None, request: str | None, seq: int, ts: int, code: str, message: str) -> dict[str, Any]:
+    """The reply to a request that cannot be answered: an empty list, with the reason."""
+    empty = CandidateList(user=user, request=request, seq=seq, ts=ts, items=[], scores=[], sources=[], because=[])
+    return {**msgspec.to_builtins(empty), "error": {"code": code, "message": message}}
 
 
 def _time(millis: int) -> int | str | None:

@@ -12,7 +12,7 @@ from msgspec import Struct, defstruct
 from freshrecall.streams.wire.types import WireSettings
 
 FIELDS = ("user", "item", "kind", "ts", "id")
-Route = tuple[str, ...]
+KeyPath = tuple[str, ...]
 Tree = dict[str, "Tree"]
 
 
@@ -34,31 +34,32 @@ class FieldMap:
 
     def __init__(self, names_by_field: tuple[tuple[str, ...], ...]) -> None:
         self._attributes: dict[str, str] = {}  # a JSON key need not be an identifier
-        self._routes: dict[str, list[Route]] = {}
+        self._paths: dict[str, list[KeyPath]] = {}
         tree: Tree = {}
         for field, names in zip((*FIELDS, "type"), (*names_by_field, ("type",)), strict=True):
-            routes = dict.fromkeys(route for name in names for route in (tuple(name.split(".")), (name,)))
-            self._routes[field] = [self._plant(tree, route) for route in routes]
+            paths = dict.fromkeys(path for name in names for path in (tuple(name.split(".")), (name,)))
+            self._paths[field] = [self._add_path(tree, path) for path in paths]
         self.row_type = self._struct(tree)
 
     def column(self, rows: list[Struct], field: str) -> list[Any]:
         """The field's value in each row, or None."""
         column: list[Any] | None = None
-        for first, *rest in self._routes[field]:
+        for first, *rest in self._paths[field]:
             found = list(map(attrgetter(first), rows))
             for attribute in rest:
                 found = list(map(getattr, found, repeat(attribute), repeat(None)))
             if column is not None:
                 found = [new if old is None else old for old, new in zip(column, found, strict=True)]
             column = found
-            if len(self._routes[field]) == 1 or None not in column:
+            if len(self._paths[field]) == 1 or None not in column:
                 break
         return [None] * len(rows) if column is None else column
 
-    def _plant(self, tree: Tree, route: Route) -> Route:
-        for key in route:
+    def _add_path(self, tree: Tree, path: KeyPath) -> KeyPath:
+        """Adds a path of JSON keys to the tree, and gives the attributes that will hold them."""
+        for key in path:
             tree = tree.setdefault(key, {})
-        return tuple(self._attributes.setdefault(key, f"field{len(self._attributes)}") for key in route)
+        return tuple(self._attributes.setdefault(key, f"field{len(self._attributes)}") for key in path)
 
     def _struct(self, tree: Tree) -> type[Struct]:
         fields: list[tuple[str, Any, None]] = [
@@ -72,7 +73,7 @@ class FieldMap:
         return defstruct("Object", fields, rename={self._attributes[key]: key for key in tree}, gc=False)
 
 
-_cached_map = lru_cache(64)(FieldMap)  # making a Struct type costs more than decoding a small batch
+_cached_map = lru_cache(maxsize=64)(FieldMap)  # making a Struct type costs more than decoding a small batch
 
 
 def field_map(settings: WireSettings) -> FieldMap:

@@ -20,6 +20,8 @@ Faults = dict[int, BadRecord]  # by position in a column; a record's first fault
 # An epoch number's unit follows from its size: 1e11 is the year 5138 in seconds, and 1973 in milliseconds.
 SECONDS_BELOW, MILLIS_BELOW, MICROS_BELOW, NANOS_BELOW = 10**11, 10**14, 10**17, 10**20
 EXACT_FLOATS_BELOW = 2**53
+INT64_BELOW = 2**63
+MAX_UTF8_BYTES = 4  # of one character
 EPOCH, NAIVE_EPOCH, MILLISECOND = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1), timedelta(milliseconds=1)
 NUMBER = re.compile(r"[+-]?\d{1,30}(\.\d*)?([eE][+-]?\d{1,3})?")
 COMPACT_DATE = re.compile(r"(19[7-9]|20\d)\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
@@ -68,12 +70,14 @@ def id_text(value: object, name: str, required: bool = True) -> str:
 
 
 def _short_and_clean(texts: list[Any]) -> bool:
-    """True if all are text that surely passes `clean_text` as an id. Most columns can be passed at this one glance."""
+    """A fast test of a whole column: True if all are text that surely passes `clean_text` as an id."""
     try:
         joined = "".join(texts).encode()
     except (TypeError, ValueError):
         return False
-    return b"\0" not in joined and (len(joined) <= MAX_ID_BYTES or max(map(len, texts)) * 4 <= MAX_ID_BYTES)
+    return b"\0" not in joined and (
+        len(joined) <= MAX_ID_BYTES or max(map(len, texts)) * MAX_UTF8_BYTES <= MAX_ID_BYTES
+    )
 
 
 def id_column(column: list[Any], name: str, faults: Faults, required: bool = True) -> list[str]:
@@ -160,7 +164,7 @@ def flat_features(given: Mapping[str, Any]) -> Features:
     flat: Features = {}
     for name, value in zip(map(feature_name, given), given.values(), strict=True):
         if type(value) is str and value.isascii() and "\0" not in value and name not in flat:
-            flat[name] = value  # most are such
+            flat[name] = value  # the common case needs no more checks
         else:
             _add_feature(flat, name, value, 1)
     if len(flat) > MAX_FEATURES:
@@ -187,7 +191,7 @@ def _add_feature(flat: Features, name: str, value: Any, depth: int) -> None:
             _add_feature(flat, feature_name(f"{name}.{key}"), inner, depth + 1)
     elif isinstance(value, list):
         if name not in flat and set(map(type, value)) <= {float} and math.isfinite(sum(value)):
-            flat[name] = list(value)  # a vector needs no look at each number
+            flat[name] = list(value)  # a finite sum shows that every number is finite
             return
         if not any(isinstance(member, dict) for member in value):
             flat.setdefault(name, [])
@@ -206,7 +210,7 @@ def _scalar(value: Scalar, name: str) -> Scalar:
         text = value.replace("\0", "")  # the padding of fixed-width exports
         return text if text.isascii() else unicodedata.normalize("NFC", clean_text(text, name, "bad_feature"))
     if isinstance(value, int):
-        return value if -(2**63) <= value < 2**63 else str(value)  # as text it stays exact
+        return value if -INT64_BELOW <= value < INT64_BELOW else str(value)  # as text it stays exact
     if not math.isfinite(value):
         raise BadRecord("bad_feature", f"`{name}` is {value}, which is not a finite number")
     return value

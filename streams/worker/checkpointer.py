@@ -18,7 +18,8 @@ log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 600  # even an unchanged state is saved, which drops the old pages of forgotten users
 RETRY_SECONDS = 10
-BACKLOG_FACTOR = 5  # in a backlog, learning matters more than a short restart
+CHECK_SECONDS = 0.1
+BACKLOG_FACTOR = 5  # times as many records between checkpoints in a backlog, when learning matters more
 
 
 class Checkpointer:
@@ -38,7 +39,7 @@ class Checkpointer:
         return self._replica.position != self._position
 
     def _run(self) -> None:
-        while not self._stopping.wait(0.1):
+        while not self._stopping.wait(CHECK_SECONDS):
             if self._due():
                 try:
                     self.save()
@@ -56,7 +57,7 @@ class Checkpointer:
         )
 
     def save(self, *, live: bool = True) -> None:
-        """Unless `live`, learning waits throughout, which takes less work."""
+        """Learning goes on during most of a `live` save. Otherwise it waits throughout, which is less work."""
         replica, status = self._replica, self.status
         position = seq = 0
 

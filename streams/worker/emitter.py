@@ -22,49 +22,53 @@ from freshrecall.streams.clock import now_ms
 from freshrecall.streams.journal.engine_lock import Slicer
 from freshrecall.streams.journal.entries import Block
 from freshrecall.streams.journal.replica import Replica
-from freshrecall.streams.kafka.producer import Acks, Outbox
+from freshrecall.streams.kafka.producer import Acks, Producer
 from freshrecall.streams.worker.status import Latency
 
-MAX_UNSETTLED = 20_000  # users
+MAX_UNSETTLED_USERS = 20_000
 
 
 @dataclass
-class Debt:
+class OwedLists:
+    """Users who are owed a list because of one block."""
+
     position: int  # the journal offset of the block that waits for these lists
     users: list[str]
     arrived: float | None = None  # epoch seconds, if events caused it
-    repair: bool = False
+    repair: bool = False  # the lists replace ones that were outdated in flight
 
 
 @dataclass(eq=False)
 class Delivery:
-    debts: list[Debt]
+    """Lists that were sent together, and what has happened since that could outdate them."""
+
+    parts: list[OwedLists]
     acks: Acks
     lists: list[CandidateList] = field(default_factory=list)
-    acknowledged: float = 0.0  # monotonic
-    overtaken: set[str] = field(default_factory=set)  # users who since had events that another worker answers for
-    withdrawn: list[set[str]] = field(default_factory=list)
+    acknowledged: float = 0.0  # the monotonic time at which the broker had them all
+    overtaken: set[str] = field(default_factory=set)  # users with later events in another worker's blocks
+    withdrawn: list[set[str]] = field(default_factory=list)  # items, by block
 
 
 class Emitter:
-    """For the engine's thread."""
+    """Only the engine's thread may call its methods."""
 
-    def __init__(self, replica: Replica, outbox: Outbox, profiles: Mapping[str, Profile]) -> None:
+    def __init__(self, replica: Replica, producer: Producer, profiles: Mapping[str, Profile]) -> None:
         """`profiles` is keyed by topic."""
         self.owed: set[str] = set()
         self.delivered = 0
         self.withdrawals = 0  # blocks that hid or deleted an item
         self.latency = Latency()
         self.oldest: float | None = None  # when the oldest record without its list arrived
-        self._replica, self._outbox, self._profiles = replica, outbox, profiles
+        self._replica, self._producer, self._profiles = replica, producer, profiles
         self._slicer = Slicer(replica.lock, replica.reads)
         self._encode = msgspec.json.Encoder().encode
-        self._debts: deque[Debt] = deque()  # in the journal's order
-        self._repairs: deque[Debt] = deque()  # these go first
+        self._queue: deque[OwedLists] = deque()  # in the journal's order
+        self._repairs: deque[OwedLists] = deque()  # these go first
         self._unacknowledged: deque[Delivery] = deque()
         self._unsettled: deque[Delivery] = deque()
-        self._watched: dict[str, Delivery] = {}
-        self._in_flight = 0
+        self._watched: dict[str, Delivery] = {}  # by user, the last delivery, until it is settled
+        self._in_flight = 0  # users in deliveries that are not settled
 
     def note(self, position: int, block: Block, mine: bool) -> None:
         """Takes a block that was just applied. Repeats count too: their lists may never have been delivered."""
@@ -94,11 +98,11 @@ class Emitter:
         """A user who is waiting already keeps their place, and that one list serves for both."""
         if new := users - self.owed:
             self.owed |= new
-            self._debts.append(Debt(position, list(new), arrived))
+            self._queue.append(OwedLists(position, list(new), arrived))
 
     @property
     def can_send(self) -> bool:
-        return bool(self._debts or self._repairs) and self._in_flight < MAX_UNSETTLED
+        return bool(self._queue or self._repairs) and self._in_flight < MAX_UNSETTLED_USERS
 
     @property
     def awaiting_broker(self) -> bool:
@@ -107,15 +111,15 @@ class Emitter:
     def send(self) -> None:
         """Sends one slice of the lists that are owed, oldest first."""
         room = self._slicer.size()
-        delivery = Delivery([], self._outbox.new_acks())
-        while room and (queue := self._repairs or self._debts):
-            debt = queue[0]
-            delivery.debts.append(Debt(debt.position, debt.users[-room:], debt.arrived, debt.repair))
-            del debt.users[-room:]
-            room -= len(delivery.debts[-1].users)
-            if not debt.users:
+        delivery = Delivery([], self._producer.new_acks())
+        while room and (queue := self._repairs or self._queue):
+            part = queue[0]
+            delivery.parts.append(OwedLists(part.position, part.users[-room:], part.arrived, part.repair))
+            del part.users[-room:]
+            room -= len(delivery.parts[-1].users)
+            if not part.users:
                 queue.popleft()
-        users = [user for debt in delivery.debts for user in debt.users]
+        users = [user for part in delivery.parts for user in part.users]
         self._in_flight += len(users)
         self.owed.difference_update(users)
         self._watched.update(dict.fromkeys(users, delivery))
@@ -129,48 +133,52 @@ class Emitter:
         for topic, lists in made.items():
             delivery.lists += lists
             for candidates in lists:
-                self._outbox.send(topic, self._encode(candidates), candidates.user, delivery.acks)
+                self._producer.send(topic, self._encode(candidates), candidates.user, delivery.acks)
             for user in forgotten:
-                self._outbox.send(topic, None, user, delivery.acks)
+                self._producer.send(topic, None, user, delivery.acks)
 
     def collect(self) -> None:
         """Takes the broker's acknowledgements."""
-        self._outbox.poll()
+        self._producer.poll()
         while self._unacknowledged and self._unacknowledged[0].acks.delivered:
             delivery = self._unacknowledged.popleft()
             delivery.acknowledged = time.monotonic()
             self._unsettled.append(delivery)
-            for debt in delivery.debts:
-                self.delivered += len(debt.users) * len(self._profiles)
-                if debt.arrived is not None:
-                    seconds = max(0.0, time.time() - debt.arrived)
-                    self.latency.counts[bisect_left(self.latency.bounds, seconds)] += len(debt.users)
-                    self.latency.sum += seconds * len(debt.users)
+            for part in delivery.parts:
+                self.delivered += len(part.users) * len(self._profiles)
+                if part.arrived is not None:
+                    seconds = max(0.0, time.time() - part.arrived)
+                    self.latency.counts[bisect_left(self.latency.bounds, seconds)] += len(part.users)
+                    self.latency.sum += seconds * len(part.users)
 
     def settle(self, caught_up: float) -> int:
-        """Takes the latest moment whose journal has all been applied. Gives the offset of the first unsettled block."""
+        """Gives the offset of the first block whose lists are not all settled.
+
+        Everything that was in the journal at the monotonic time `caught_up` has been applied.
+        """
         while self._unsettled and self._unsettled[0].acknowledged < caught_up:
             self._release(self._unsettled.popleft())
-        waiting = [*chain.from_iterable(delivery.debts for delivery in self._unacknowledged), *self._repairs]
-        waiting += islice(self._debts, 1)
-        self.oldest = next((debt.arrived for debt in waiting if debt.arrived is not None), None)
-        debts: Iterable[Debt] = chain(waiting, *(delivery.debts for delivery in self._unsettled))
-        return min((debt.position for debt in debts), default=self._replica.position)
+        waiting = [*chain.from_iterable(delivery.parts for delivery in self._unacknowledged), *self._repairs]
+        waiting += islice(self._queue, 1)
+        self.oldest = next((part.arrived for part in waiting if part.arrived is not None), None)
+        unsettled: Iterable[OwedLists] = chain(waiting, *(delivery.parts for delivery in self._unsettled))
+        return min((part.position for part in unsettled), default=self._replica.position)
 
     def _release(self, delivery: Delivery) -> None:
+        """Stops watching its users, and queues a repair for those whose lists are outdated."""
         stale = delivery.overtaken
         if delivery.withdrawn:
             items = set().union(*delivery.withdrawn)
             stale |= {sent.user for sent in delivery.lists if sent.user and not items.isdisjoint(sent.items)}
-        for debt in delivery.debts:
-            self._in_flight -= len(debt.users)
+        for part in delivery.parts:
+            self._in_flight -= len(part.users)
             again = []
-            for user in debt.users:
+            for user in part.users:
                 if self._watched.get(user) is delivery:  # otherwise a later list has replaced this one
                     del self._watched[user]
                     if user in stale:
                         again.append(user)
             if again:
                 # A block waits for one repair only, or a user who never stops clicking would stop the commits.
-                position = self._replica.position if debt.repair else debt.position
-                self._repairs.append(Debt(position, again, repair=True))
+                position = self._replica.position if part.repair else part.position
+                self._repairs.append(OwedLists(position, again, repair=True))

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from msgspec import Struct, field
 
+from freshrecall.state.errors import FreshrecallError
+
 LATENCY_BOUNDS = (0.005, 0.01, 0.015, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 600.0)  # seconds
+
+
+class NotReadyError(FreshrecallError):
+    """The worker has no engine to ask yet, or is stopping."""
 
 
 class Latency(Struct):

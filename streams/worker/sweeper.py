@@ -5,46 +5,23 @@ It reads the topics, so it needs no state and holds after any restart. The readi
 
 from __future__ import annotations
 
-import contextlib
 import logging
-import os
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 
-import msgspec
-from confluent_kafka import KafkaException
-from msgspec import Struct
-
-from freshrecall.state.errors import FreshrecallError
-from freshrecall.streams.children import Child, Parent
-from freshrecall.streams.kafka.cluster import Cluster
-from freshrecall.streams.kafka.scan import scan
+from freshrecall.streams.children import Child
 from freshrecall.streams.kafka.settings import KafkaSettings
+from freshrecall.streams.worker.sweep_process import Share, SweepJob, SweepResult
 
-log = logging.getLogger("freshrecall.streams.worker.sweeper")
+log = logging.getLogger(__name__)
 
-LOOK_SECONDS = 0.5
-LOOK_SHARE = 0.002  # of the engine's time, for looking at what has expired
+CHECK_SECONDS = 0.5  # between checks for a reason to sweep
+EXPIRY_SHARE = 0.002  # of the engine's time, for finding items that have expired
+POLL_SECONDS = 0.1
+STOP_SECONDS = 0.5
 REST_FACTOR = 2  # a sweep is followed by a rest this many times as long
-
-Share = dict[str, list[int]]  # by candidates topic, the partitions that this worker looks after
-
-
-class Job(Struct, tag=True):
-    kafka: KafkaSettings
-    share: Share
-    items: set[str]
-
-
-class Found(Struct, tag=True):
-    users: list[str]
-
-
-class Listed(Struct, gc=False):
-    user: str
-    items: list[str]
 
 
 class Sweeper:
@@ -56,38 +33,39 @@ class Sweeper:
         share: Callable[[], Share],
     ) -> None:
         """`withdrawals` is cheap, and changes whenever a record withdraws an item."""
-        self.found: deque[list[str]] = deque()
+        self.found: deque[list[str]] = deque()  # users whose lists must be sent again
         self._kafka, self._withdrawn, self._withdrawals, self._share = kafka, withdrawn, withdrawals, share
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="sweeper", daemon=True)
         self._thread.start()
 
     def _run(self) -> None:
+        """Sweeps when a record withdraws an item, when partitions move, and when an item has expired."""
         swept: set[str] = set()
-        cause, next_look = None, 0.0
-        while not self._stopping.wait(LOOK_SECONDS):
+        handled, next_expiry_check = None, 0.0
+        while not self._stopping.wait(CHECK_SECONDS):
             started = time.monotonic()
             withdrawals, share = self._withdrawals(), self._share()
-            changed = cause != (withdrawals, share)
-            if not changed and started < next_look:
+            changed = handled != (withdrawals, share)
+            if not changed and started < next_expiry_check:
                 continue
             cpu = time.thread_time()
             items = self._withdrawn()
-            next_look = started + (time.thread_time() - cpu) / LOOK_SHARE
-            cause = withdrawals, share
+            next_expiry_check = started + (time.thread_time() - cpu) / EXPIRY_SHARE
+            handled = withdrawals, share
             if items and any(share.values()) and (changed or not items <= swept):
-                if not self._sweep(Job(self._kafka, share, items)):
-                    cause = None
+                if not self._sweep(SweepJob(self._kafka, share, items)):
+                    handled = None
                 self._stopping.wait(REST_FACTOR * (time.monotonic() - started))
             swept = items
 
-    def _sweep(self, job: Job) -> bool:
+    def _sweep(self, job: SweepJob) -> bool:
         """False if it must be done again."""
-        child: Child[Found] = Child("freshrecall.streams.worker.sweeper", Found)
+        child: Child[SweepResult] = Child("freshrecall.streams.worker.sweep_process", SweepResult)
         try:
             child.send(job)
             while not self._stopping.is_set():
-                if found := child.receive(0.1):
+                if found := child.receive(POLL_SECONDS):
                     self.found.append(found.users)
                     return True
         except (EOFError, OSError):
@@ -98,48 +76,4 @@ class Sweeper:
 
     def close(self) -> None:
         self._stopping.set()
-        self._thread.join(0.5)
-
-
-def stale_users(job: Job) -> list[str]:
-    """Those whose last list on any of the topics holds one of the items."""
-    cluster = Cluster(job.kafka)
-    cluster.connect()
-    decode = msgspec.json.Decoder(Listed).decode
-    users: set[str] = set()
-    for topic, partitions in job.share.items():
-        stale: dict[object, str] = {}
-        lows = cluster.offsets(((topic, partition) for partition in partitions), earliest=True)
-        for message in scan(cluster, topic, dict(zip(partitions, lows, strict=True))):
-            stale.pop(message.key(), None)
-            try:
-                listed = decode(message.value() or b"")
-            except msgspec.DecodeError:
-                continue  # a tombstone
-            if not job.items.isdisjoint(listed.items):
-                stale[message.key()] = listed.user
-        users.update(stale.values())
-    return list(users)
-
-
-def main() -> None:
-    parent: Parent[Job] = Parent(Job)
-    os.nice(10)
-
-    def exit_with_parent() -> None:
-        with contextlib.suppress(EOFError, OSError):
-            parent.receive(None)
-        os._exit(0)
-
-    with contextlib.suppress(EOFError, OSError):
-        job = parent.receive(None)
-        assert job
-        threading.Thread(target=exit_with_parent, daemon=True).start()
-        try:
-            parent.send(Found(stale_users(job)))
-        except (FreshrecallError, KafkaException) as error:
-            log.warning("%s", error)
-
-
-if __name__ == "__main__":
-    main()
+        self._thread.join(STOP_SECONDS)

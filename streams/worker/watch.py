@@ -1,4 +1,4 @@
-"""Keeps an eye on the cluster from a thread: the journal's end, the group's lag, and topics that come and go."""
+"""Polls the cluster from a thread: the journal's end, the group's lag, and topics that come and go."""
 
 from __future__ import annotations
 
@@ -11,31 +11,31 @@ from confluent_kafka import KafkaException
 
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.journal.entries import Offsets, source_name
-from freshrecall.streams.kafka.cluster import Cluster, Position, Topic
+from freshrecall.streams.kafka.cluster import Cluster, GroupOffsets, Topic
 from freshrecall.streams.kafka.topics import Topics, group_id
 from freshrecall.streams.worker.status import Lag
 
 log = logging.getLogger(__name__)
 
-JOURNAL_SECONDS = 0.1
-LAG_SECONDS = 1.0
-AWAY_SECONDS = 5.0
+JOURNAL_SECONDS = 0.1  # between readings of the journal's end
+LAG_SECONDS = 1.0  # between measurements of the lag
+AWAY_SECONDS = 5.0  # without an answer, after which the broker counts as away
 MISSING_SECONDS = 30.0  # time for whoever deleted a topic to make it again
 
 
 class Watch:
     def __init__(self, cluster: Cluster, topics: Topics, found: dict[str, Topic]) -> None:
         self.found = found
-        self.caught_up = 0.0  # the latest monotonic time whose journal has all been applied
-        self.measured = 0.0  # when the measurement behind `lag` began
+        self.caught_up = 0.0  # all that was in the journal at this monotonic time has been applied
+        self.measured = 0.0  # the monotonic time at which the last measurement of the lag began
         self.journal_end = 0
         self._cluster, self._topics = cluster, topics
-        self._ends: deque[tuple[float, int]] = deque()  # when asked, and the journal's end; not yet reached
-        self._positions: list[Position] = []
+        self._ends: deque[tuple[float, int]] = deque()  # (time, the journal's end then), until the replica is there
+        self._group_offsets: list[GroupOffsets] = []
         self._heard = time.monotonic()
         self._missing_since: dict[str, float] = {}
         self._failure: BaseException | None = None
-        self._wanted = threading.Event()
+        self._measure_now = threading.Event()
         threading.Thread(target=self._run, name="watch", daemon=True).start()
 
     @property
@@ -51,15 +51,15 @@ class Watch:
         return time.monotonic() - self._ends[0][0] if self._ends else 0.0
 
     def measure_now(self) -> None:
-        self._wanted.set()
+        self._measure_now.set()
 
     def lag(self, position: int, applied: Offsets) -> Lag:
         lag = Lag(journal=max(0, self.journal_end - position))
-        for place in self._positions:
-            learned = applied.get(source_name(self.found[place.topic].id, place.partition), 0)
-            unlearned = max(0, place.high - max(place.low, learned))
+        for offsets in self._group_offsets:
+            learned = applied.get(source_name(self.found[offsets.topic].id, offsets.partition), 0)
+            unlearned = max(0, offsets.high - max(offsets.low, learned))
             lag.intake += unlearned
-            lag.total += max(unlearned, place.lag)
+            lag.total += max(unlearned, offsets.lag)
         return lag
 
     def _run(self) -> None:
@@ -67,11 +67,11 @@ class Watch:
         while True:
             asked = time.monotonic()
             try:
-                if self._wanted.is_set() or away or asked - self.measured > LAG_SECONDS:
-                    self._wanted.clear()
+                if self._measure_now.is_set() or away or asked - self.measured > LAG_SECONDS:
+                    self._measure_now.clear()
                     self._check_topics()
                     inputs = [self._topics.events, self._topics.catalog]
-                    self._positions = self._cluster.positions(inputs, group_id(self._cluster.settings))
+                    self._group_offsets = self._cluster.group_offsets(inputs, group_id(self._cluster.settings))
                     self.measured = asked
                 (self.journal_end,) = self._cluster.offsets([(self._topics.journal, 0)])
                 self._ends.append((asked, self.journal_end))
@@ -87,7 +87,7 @@ class Watch:
             except Exception as error:
                 self._failure = error
                 return
-            self._wanted.wait(JOURNAL_SECONDS)
+            self._measure_now.wait(JOURNAL_SECONDS)
 
     def _check_topics(self) -> None:
         topics, now = self._topics, time.monotonic()

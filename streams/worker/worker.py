@@ -20,16 +20,15 @@ from msgspec import structs
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.storage.checkpoints import Checkpoints
 from freshrecall.state.storage.saved import Saved
-from freshrecall.streams.intake.link import RECENT_LETTERS, IntakeLink, Refusals
-from freshrecall.streams.journal.engine_lock import NotReadyError
+from freshrecall.streams.intake.link import IntakeLink
 from freshrecall.streams.journal.entries import Configure
 from freshrecall.streams.journal.follower import Follower
-from freshrecall.streams.kafka.cluster import Cluster, patiently
-from freshrecall.streams.kafka.refused import DeadLetter
+from freshrecall.streams.kafka.cluster import Cluster, retry_while_away
+from freshrecall.streams.kafka.refused import RECENT_LETTERS, DeadLetter, NewDeadLetters
 from freshrecall.streams.kafka.topics import topic_names
 from freshrecall.streams.milvus.publisher import MilvusPublisher, MilvusStatus
 from freshrecall.streams.worker.settings import Configuration
-from freshrecall.streams.worker.status import WorkerStatus
+from freshrecall.streams.worker.status import NotReadyError, WorkerStatus
 from freshrecall.streams.worker.watch import Watch
 
 if TYPE_CHECKING:
@@ -44,7 +43,10 @@ T = TypeVar("T")
 CONNECT_SECONDS = 30.0
 DRAIN_SECONDS = 3.0  # on stopping, for delivering what is owed; whoever gets the partitions does the rest
 BEHIND_SECONDS = 10.0  # a worker this far behind the journal is not ready
-HUNG_SECONDS = 300.0
+HUNG_SECONDS = 300.0  # without a step of the pipeline, after which the worker is unhealthy
+INTAKE_EXIT_SECONDS = 2.5  # a little more than the intake allows itself for leaving the group
+FRESH_LAG_SECONDS, FRESH_LAG_POLL_SECONDS = 1.0, 0.002  # how long, and how often, /status waits for a new lag
+GC_THRESHOLD = 200_000  # lists that await the broker are many objects, and no cycles
 INLINE_SECONDS = 0.003  # the event loop waits this long for the engine before it hands a call to a thread
 
 
@@ -75,7 +77,7 @@ class Worker:
         self._cluster = Cluster(self.kafka)
         self._store = Checkpoints(Path(settings.worker.data_dir))
         self._refused: Counter[str] = Counter()
-        self._doing = "starting"
+        self._activity = "starting"
         self.stopping = False
         self._pipeline: Pipeline | None = None
         self._checkpointer: Checkpointer | None = None
@@ -87,7 +89,7 @@ class Worker:
 
     def stop(self) -> None:
         """Begins to finish, checkpoint and leave the group. `finished` tells when that is done."""
-        self.stopping, self._doing = True, "stopping"
+        self.stopping, self._activity = True, "stopping"
 
     def fail(self, error: Exception) -> None:
         self.failure = self.failure or error
@@ -109,18 +111,19 @@ class Worker:
             self.fail(error)
 
     def _assemble(self, parts: ExitStack) -> Pipeline:
+        """Starts the parts. `parts` stops them, in the reverse order of its callbacks."""
         settings, topics, cluster = self.settings, self.topics, self._cluster
-        intake = IntakeLink(self.kafka, settings.fields, topics, self.note_refusals)
-        parts.callback(intake.close, 2.5)
-        self._doing = "connecting to Kafka"
+        intake = IntakeLink(self.kafka, settings.fields, topics, self.note_dead_letters)
+        parts.callback(intake.close, INTAKE_EXIT_SECONDS)
+        self._activity = "connecting to Kafka"
         cluster.connect(CONNECT_SECONDS)
-        found = patiently(lambda: cluster.create_missing(topics))
+        found = retry_while_away(lambda: cluster.create_missing(topics))
         for topic in cluster.uncompacted(self._profiles):
             log.warning("the topic %s is not compacted, so lists will expire; set cleanup.policy=compact", topic)
         watch, follower = Watch(cluster, topics, found), Follower(self.kafka, topics.journal)
 
-        self._doing = "loading the model; the first start compiles its kernels, which takes a minute or two"
-        log.info("%s", self._doing)
+        self._activity = "loading the model; the first start compiles its kernels, which takes a minute or two"
+        log.info("%s", self._activity)
         # These import numba, which takes a second. The probes answer meanwhile.
         from freshrecall.streams.journal.joining import Joining
         from freshrecall.streams.worker.checkpointer import Checkpointer
@@ -131,7 +134,7 @@ class Worker:
         replica.engine.warm_up()
         self._preload()
         gc.freeze()  # collections then skip the modules' objects, which would pause every thread
-        gc.set_threshold(200_000)  # lists that await the broker are many objects, and no cycles
+        gc.set_threshold(GC_THRESHOLD)
 
         pipeline = Pipeline(self.kafka, settings.worker, topics, self._profiles, replica, follower, watch, intake)
         self._checkpointer = Checkpointer(self._store, replica, settings.worker, lambda: pipeline.busy)
@@ -143,14 +146,14 @@ class Worker:
         return pipeline
 
     def _serve(self, pipeline: Pipeline) -> None:
-        self._doing = "catching up with the journal"
+        self._activity = "catching up with the journal"
         self._run_until(pipeline, lambda: pipeline.current and pipeline.watch.measured > 0)
         self._agree_on_settings(pipeline)
         if not self.stopping:
             pipeline.admitted = True
             log.info("ready", extra={"seq": pipeline.replica.engine.seq, "journal_offset": pipeline.replica.position})
         while not self.stopping:  # each round has its own engine: a change of settings makes a new one
-            self._publish_while_current(pipeline, pipeline.replica.engine)
+            self._serve_with(pipeline, pipeline.replica.engine)
         pipeline.stopping = True
         deadline = time.monotonic() + DRAIN_SECONDS
         while not pipeline.intake.finished and time.monotonic() < deadline:
@@ -172,19 +175,21 @@ class Worker:
                 f"This worker's model settings differ from the deployment's ({change}). Use the deployment's, or "
                 "start one worker with --change-settings to change them on all workers and keep what was learned"
             )
-        self._doing = "changing the model settings"
+        self._activity = "changing the model settings"
         self._follower.append([Configure(mine)])
         appended = time.monotonic()
         self._run_until(pipeline, lambda: pipeline.watch.caught_up > appended)
 
-    def _publish_while_current(self, pipeline: Pipeline, engine: Engine) -> None:
-        def leads() -> bool:
+    def _serve_with(self, pipeline: Pipeline, engine: Engine) -> None:
+        """Runs the pipeline, and publishes this engine's vectors, until it is replaced or the worker stops."""
+
+        def is_leader() -> bool:
             return (self.topics.events, 0) in pipeline.intake.owned
 
         settings, replica = self.settings, pipeline.replica
         folder = Path(settings.worker.data_dir)
         self._milvus = MilvusPublisher(
-            settings.milvus, folder, self.kafka.prefix, engine, replica.lock, lambda: pipeline.loaded, leads
+            settings.milvus, folder, self.kafka.prefix, engine, replica.lock, lambda: pipeline.loaded, is_leader
         )
         self._milvus.start()
         self._run_until(pipeline, lambda: replica.engine is not engine)
@@ -197,7 +202,7 @@ class Worker:
 
     def _replica(self) -> Replica:
         if self._pipeline is None or self.failure:
-            raise NotReadyError(f"The worker is {self._doing}")
+            raise NotReadyError(f"The worker is {self._activity}")
         return self._pipeline.replica
 
     async def call(self, function: Callable[[Engine], T], *, slow: bool = False) -> T:
@@ -225,9 +230,9 @@ class Worker:
         with self._store.newest() as saved:
             yield saved
 
-    def note_refusals(self, refusals: Refusals) -> None:
-        self._refused.update(refusals.counts)
-        self.dead_letters.extend(refusals.latest)
+    def note_dead_letters(self, new: NewDeadLetters) -> None:
+        self._refused.update(new.counts)
+        self.dead_letters.extend(new.latest)
 
     def topic_id(self, name: str) -> str | None:
         return self._pipeline.watch.found[name].id if self._pipeline else None
@@ -241,7 +246,7 @@ class Worker:
         """Why it is not ready. A broker that is away is no reason: the model can still answer."""
         pipeline = self._pipeline
         if pipeline is None or not pipeline.admitted or self.stopping or self.failure:
-            return self._doing
+            return self._activity
         return "catching up with the journal" if pipeline.trailing > BEHIND_SECONDS else None
 
     def milvus_status(self) -> MilvusStatus | None:
@@ -252,8 +257,8 @@ class Worker:
         if self._pipeline and self._pipeline.watch.broker_up:
             watch, asked = self._pipeline.watch, time.monotonic()
             watch.measure_now()
-            while watch.measured < asked and time.monotonic() < asked + 1.0:
-                await asyncio.sleep(0.002)
+            while watch.measured < asked and time.monotonic() < asked + FRESH_LAG_SECONDS:
+                await asyncio.sleep(FRESH_LAG_POLL_SECONDS)
         return self.status()
 
     def status(self) -> WorkerStatus:

@@ -23,8 +23,8 @@ def replay_journal(values):
             e for run in block.records for e in zip(run.users, run.items, run.kinds, run.ts, run.ids, strict=True)
         ]
         places = zip(struct.iter_unpack("<H", block.span_numbers), struct.iter_unpack("<q", block.offsets), strict=True)
-        for event, ((lane,), (offset,)) in zip(events, places, strict=True):
-            if (place := (block.spans[lane].source, offset)) in seen:
+        for event, ((number,), (offset,)) in zip(events, places, strict=True):
+            if (place := (block.spans[number].source, offset)) in seen:
                 repeats += 1
             else:
                 seen.add(place)

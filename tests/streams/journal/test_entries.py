@@ -21,10 +21,10 @@ END = 14
 
 def block_of(ranges):
     spans = [Span(source, *bounds) for source, bounds in ranges.items()]
-    places = sorted((n, lane) for lane, s in enumerate(spans) for n in OFFSETS[s.source] if s.after <= n < s.end)
+    places = sorted((n, number) for number, s in enumerate(spans) for n in OFFSETS[s.source] if s.after <= n < s.end)
     records = []
-    for offset, lane in places:
-        name = f"{spans[lane].source}@{offset}"
+    for offset, number in places:
+        name = f"{spans[number].source}@{offset}"
         if offset % 5 == 0:
             records.append(Forget(name))
         elif records and isinstance(records[-1], Events):
@@ -34,8 +34,8 @@ def block_of(ranges):
             )
         else:
             records.append(Events([name], [name], ["click"], [1], [""]))
-    lanes, offsets = np.array([lane for _, lane in places], "<u2"), np.array([n for n, _ in places], "<i8")
-    return Block("w", 1, spans, records, lanes.tobytes(), offsets.tobytes(), 0, False)
+    numbers, offsets = np.array([number for _, number in places], "<u2"), np.array([n for n, _ in places], "<i8")
+    return Block("w", 1, spans, records, numbers.tobytes(), offsets.tobytes(), 0, False)
 
 
 bounds = st.lists(st.integers(0, END), min_size=2, max_size=2).map(sorted)

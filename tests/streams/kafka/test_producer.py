@@ -6,9 +6,8 @@ import pytest
 
 from freshrecall.models.records import Events
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.streams.kafka import producer as outbox
 from freshrecall.streams.kafka.clients import MAX_MESSAGE_BYTES
-from freshrecall.streams.kafka.producer import Acks, DeliveryError, Outbox
+from freshrecall.streams.kafka.producer import Acks, DeliveryError, Producer
 from freshrecall.streams.kafka.sender import Sender
 from freshrecall.streams.kafka.settings import KafkaSettings
 from tests.support.broker import free_port
@@ -30,7 +29,7 @@ def events(count):
 
 @pytest.mark.parametrize("size", [OVER_THE_TOPICS_LIMIT, MAX_MESSAGE_BYTES + 1], ids=["by the broker", "by the client"])
 def test_a_refused_message_is_never_counted_as_delivered_and_stops_the_producer(kafka, deployment, size):
-    producer = Outbox(kafka, options=UNCOMPRESSED)
+    producer = Producer(kafka, options=UNCOMPRESSED)
     acks = producer.new_acks()
 
     def deliver():
@@ -45,7 +44,7 @@ def test_a_refused_message_is_never_counted_as_delivered_and_stops_the_producer(
 
 
 def test_a_group_that_fails_sends_no_more_and_other_groups_go_on(kafka, deployment):
-    producer, topic = Outbox(kafka, timeout=60, options=UNCOMPRESSED), deployment.topic("events")
+    producer, topic = Producer(kafka, timeout=60, options=UNCOMPRESSED), deployment.topic("events")
     producer.poll_in_background("reports")
     failing, other = Acks(), Acks()
     producer.send_many(topic, ["k"], [bytes(OVER_THE_TOPICS_LIMIT)], failing)
@@ -59,7 +58,7 @@ def test_a_group_that_fails_sends_no_more_and_other_groups_go_on(kafka, deployme
 
 
 def test_a_sender_waits_for_room_in_its_queue_and_keeps_the_order(kafka, deployment, monkeypatch):
-    monkeypatch.setattr(outbox, "QUEUE_KBYTES", 8)
+    monkeypatch.setattr("freshrecall.streams.kafka.producer.QUEUE_KBYTES", 8)
     sender = Sender(kafka)
     sender.send([events(1000)])
     sender.flush()
@@ -68,7 +67,7 @@ def test_a_sender_waits_for_room_in_its_queue_and_keeps_the_order(kafka, deploym
 
 
 def test_a_sender_with_no_broker_says_that_nothing_was_acknowledged(monkeypatch):
-    monkeypatch.setattr(outbox, "QUEUE_KBYTES", 8)
+    monkeypatch.setattr("freshrecall.streams.kafka.producer.QUEUE_KBYTES", 8)
     sender = Sender(KafkaSettings(brokers=f"127.0.0.1:{free_port()}"), timeout=0.1)
     with pytest.raises(FreshrecallError, match=r"did not take every record: .*timed out\. It acknowledged 0$"):
         sender.send([events(1000)])

@@ -5,8 +5,9 @@ from milvus_lite import CollectionSchema, DataType, FieldSchema, MilvusLite
 from milvus_lite.engine import compaction
 from pymilvus import MilvusClient
 
-from freshrecall.streams.milvus.link import Connect, WriterProcess
+from freshrecall.streams.milvus.link import WriterProcess
 from freshrecall.streams.milvus.lite import SEGMENTS_TO_MERGE, merge_segments_of_any_size
+from freshrecall.streams.milvus.messages import Connect
 from freshrecall.streams.milvus.settings import MilvusSettings
 from tests.support.broker import free_port
 
@@ -36,7 +37,7 @@ def test_segments_over_lites_limit_are_merged_only_with_the_patch(tmp_path, monk
 def test_lite_starts_on_the_port_that_is_asked_for(tmp_path):
     writer, port = WriterProcess(), free_port()
     try:
-        assert writer.ask(Connect(MilvusSettings(port=port), str(tmp_path / "lite"), 0, {"c": 2}), 240).port == port
+        assert writer.call(Connect(MilvusSettings(port=port), str(tmp_path / "lite"), 0, {"c": 2}), 240).port == port
         assert MilvusClient(f"http://127.0.0.1:{port}").list_collections() == ["c"]
     finally:
         writer.close()

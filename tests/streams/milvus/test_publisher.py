@@ -23,9 +23,10 @@ from freshrecall.models.engine import Engine
 from freshrecall.models.records import ItemRecord, Request
 from freshrecall.models.settings import ModelSettings
 from freshrecall.ops.demo.simulator import Shop
-from freshrecall.streams.milvus import publisher as milvus_publisher
+from freshrecall.streams.milvus import publisher as publishing
 from freshrecall.streams.milvus.collection import Collection
-from freshrecall.streams.milvus.link import Connect, Sweep, Write, WriterProcess
+from freshrecall.streams.milvus.link import WriterProcess
+from freshrecall.streams.milvus.messages import Connect, DeleteStale, Write
 from freshrecall.streams.milvus.publisher import MilvusPublisher, collection_name
 from freshrecall.streams.milvus.settings import MilvusSettings
 from tests.support.broker import listening
@@ -55,9 +56,9 @@ class Site:
             self.engine.learn(events)
 
     @contextmanager
-    def publisher(self, leads=lambda: True, **settings):
+    def publisher(self, is_leader=lambda: True, **settings):
         publisher = MilvusPublisher(
-            MilvusSettings(**settings), self.folder, "shop", self.engine, self.lock, leads=leads
+            MilvusSettings(**settings), self.folder, "shop", self.engine, self.lock, is_leader=is_leader
         )
         publisher.start()
         try:
@@ -117,13 +118,13 @@ def server(tmp_path):
 
 
 def test_milvus_follows_the_engine_through_changes_deletions_death_and_a_hang(site, monkeypatch):
-    between_orders, harmed, ask = threading.Lock(), set(), WriterProcess.ask
+    between_commands, harmed, call = threading.Lock(), set(), WriterProcess.call
 
-    def timing_out_only_if_harmed(writer, order, timeout):
-        with between_orders:  # on a busy machine, a healthy writer can take longer than this test's short timeout
-            return ask(writer, order, timeout if writer.pid in harmed else PATIENCE)
+    def timing_out_only_if_harmed(writer, command, timeout):
+        with between_commands:  # on a busy machine, a healthy writer can take longer than this test's short timeout
+            return call(writer, command, timeout if writer.pid in harmed else PATIENCE)
 
-    monkeypatch.setattr(WriterProcess, "ask", timing_out_only_if_harmed)
+    monkeypatch.setattr(WriterProcess, "call", timing_out_only_if_harmed)
     with site.publisher(timeout=2) as publisher:
         assert set(ODD_IDS) <= set(site.converge(publisher))
         status = publisher.status()
@@ -144,7 +145,7 @@ def test_milvus_follows_the_engine_through_changes_deletions_death_and_a_hang(si
         assert ODD_IDS[1] in site.converge(publisher)
 
         for fault, cause in ((signal.SIGKILL, "ended"), (signal.SIGSTOP, r"no answer within 2(\.\d+)? s")):
-            with between_orders:
+            with between_commands:
                 harmed.add(pid := publisher.status().pid)
                 os.kill(pid, fault)
             site.learn(1000)
@@ -155,17 +156,17 @@ def test_milvus_follows_the_engine_through_changes_deletions_death_and_a_hang(si
 
 
 def test_one_worker_writes_to_a_server_and_clears_what_others_left_or_lost(site, server, monkeypatch):
-    monkeypatch.setattr(milvus_publisher, "AUDIT_SECONDS", 0.2)
-    monkeypatch.setattr(milvus_publisher, "AUDIT_SHARE", 1)
-    client, leads = MilvusClient(server, token=TOKEN), threading.Event()
+    monkeypatch.setattr(publishing, "AUDIT_SECONDS", 0.2)
+    monkeypatch.setattr(publishing, "AUDIT_SHARE", 1)
+    client, is_leader = MilvusClient(server, token=TOKEN), threading.Event()
     size = site.engine.vector_channels["two_tower"]
     Collection(client, "shop_mf", 3, lite=False)  # of another size
     earlier = Collection(client, "shop_two_tower", size, lite=False)
     earlier.write(Write("", ["long evicted"], np.ones(size, np.float32).tobytes(), []))
-    with site.publisher(leads.is_set, uri=server, token=TOKEN) as publisher:
+    with site.publisher(is_leader.is_set, uri=server, token=TOKEN) as publisher:
         wait_for(lambda: publisher.status().up)
         assert (publisher.status().writing, publisher.status().pid) == (False, None)
-        leads.set()
+        is_leader.set()
         site.converge(publisher, TOKEN)
         client.delete("shop_two_tower", filter='item like "Alder%"')
         assert "rows that were written" in wait_for(lambda: publisher.status().error)
@@ -173,18 +174,18 @@ def test_one_worker_writes_to_a_server_and_clears_what_others_left_or_lost(site,
 
 
 def test_a_restart_deletes_no_row_that_is_still_to_be_written_again(site, server, monkeypatch):
-    monkeypatch.setattr(milvus_publisher, "BATCH", 40)
-    rows_at_sweep, ask = [], WriterProcess.ask
+    monkeypatch.setattr(publishing, "BATCH_ROWS", 40)
+    rows_at_deletion, call = [], WriterProcess.call
 
-    def counting(writer, order, timeout):
-        if isinstance(order, Sweep):
-            rows_at_sweep.append(len(rows(MilvusClient(server, token=TOKEN), order.collection)))
-        return ask(writer, order, timeout)
+    def counting(writer, command, timeout):
+        if isinstance(command, DeleteStale):
+            rows_at_deletion.append(len(rows(MilvusClient(server, token=TOKEN), command.collection)))
+        return call(writer, command, timeout)
 
-    monkeypatch.setattr(WriterProcess, "ask", counting)
+    monkeypatch.setattr(WriterProcess, "call", counting)
     with site.publisher(uri=server, token=TOKEN) as publisher:
         wait_for(lambda: publisher.status().complete, timeout=120)
-    assert rows_at_sweep == [len(site.expected(channel)) for channel in site.engine.vector_channels]
+    assert rows_at_deletion == [len(site.expected(channel)) for channel in site.engine.vector_channels]
 
 
 def test_a_refused_token_is_reported_without_being_shown(site, server, caplog):
@@ -199,7 +200,7 @@ def test_a_refused_token_is_reported_without_being_shown(site, server, caplog):
 def test_only_changed_finite_vectors_are_written_and_foreign_collections_are_left_alone(server):
     client = MilvusClient(server, token=TOKEN)
     collection = Collection(client, "vectors", 2, lite=False)
-    collection.sweep()
+    collection.delete_stale()
 
     def write(**vectors):
         return collection.write(Write("", list(vectors), np.array(list(vectors.values()), np.float32).tobytes(), []))
@@ -217,9 +218,9 @@ def test_overwritten_vectors_do_not_pile_up_in_milvus_lite(tmp_path, monkeypatch
     monkeypatch.setenv("MILVUS_LITE_MEMTABLE_MEMORY_LIMIT_BYTES", "100000")
     writer, rng, items = WriterProcess(), np.random.default_rng(0), [f"i{n}" for n in range(500)]
     try:
-        writer.ask(Connect(MilvusSettings(), str(tmp_path / "lite"), 0, {"c": 64}), 120)
+        writer.call(Connect(MilvusSettings(), str(tmp_path / "lite"), 0, {"c": 64}), 120)
         for _ in range(40):
-            writer.ask(Write("c", items, rng.random((500, 64), np.float32).tobytes(), []), 60)
+            writer.call(Write("c", items, rng.random((500, 64), np.float32).tobytes(), []), 60)
         wait_for(lambda: len(list(tmp_path.rglob("data_*.parquet"))) < 3, "compaction")
     finally:
         writer.close()
@@ -227,10 +228,11 @@ def test_overwritten_vectors_do_not_pile_up_in_milvus_lite(tmp_path, monkeypatch
 
 ORPHAN_MAKER = """
 import sys, time
-from freshrecall.streams.milvus.link import Connect, WriterProcess
+from freshrecall.streams.milvus.link import WriterProcess
+from freshrecall.streams.milvus.messages import Connect
 from freshrecall.streams.milvus.settings import MilvusSettings
 writer = WriterProcess()
-print(writer.ask(Connect(MilvusSettings(), sys.argv[1], 0, {}), 120).port, flush=True)
+print(writer.call(Connect(MilvusSettings(), sys.argv[1], 0, {}), 120).port, flush=True)
 time.sleep(600)
 """
 

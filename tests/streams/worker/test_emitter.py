@@ -11,7 +11,7 @@ from freshrecall.models.settings import ModelSettings, Profile
 from freshrecall.streams.journal.entries import Block, Span
 from freshrecall.streams.journal.header import Header
 from freshrecall.streams.journal.replica import Replica
-from freshrecall.streams.kafka.producer import Outbox
+from freshrecall.streams.kafka.producer import Producer
 from freshrecall.streams.worker.emitter import Emitter
 from tests.support.topics import with_topics
 
@@ -19,8 +19,8 @@ from tests.support.topics import with_topics
 class Rig:
     def __init__(self, deployment):
         kafka = with_topics(deployment)
-        self.replica, self.outbox, self.offsets = Replica(Header(settings=ModelSettings())), Outbox(kafka), count()
-        self.emitter = Emitter(self.replica, self.outbox, {deployment.topic("candidates"): Profile()})
+        self.replica, self.producer, self.offsets = Replica(Header(settings=ModelSettings())), Producer(kafka), count()
+        self.emitter = Emitter(self.replica, self.producer, {deployment.topic("candidates"): Profile()})
         for n in range(5):
             self.apply(click("crowd", f"i{n}"), mine=False)
 
@@ -36,7 +36,7 @@ class Rig:
     def deliver(self):
         while self.emitter.can_send:
             self.emitter.send()
-        assert self.outbox.flush(60)
+        assert self.producer.flush(60)
         self.emitter.collect()
 
     def settle(self):

@@ -42,18 +42,18 @@ def plant_in_intake():
     import time
 
     from freshrecall.streams.intake.inputs import Inputs
-    from freshrecall.streams.kafka.producer import Outbox
+    from freshrecall.streams.kafka.producer import Producer
 
     def to_journal(_, topic, *args, **options):
         return topic.endswith(".journal")
 
-    def send_or_lose(self, *args, send=Outbox.send, **options):
+    def send_or_lose(self, *args, send=Producer.send, **options):
         if not (to_journal(self, *args) and armed("lose a block")):
             send(self, *args, **options)
 
-    Outbox.send = send_or_lose
-    crash_at(Outbox, "flush", after="crash after dead letters")
-    crash_at(Outbox, "send", after="crash after appending", when=to_journal, first=lambda self: self._producer.flush(5))
+    Producer.send = send_or_lose
+    crash_at(Producer, "flush", after="crash after dead letters")
+    crash_at(Producer, "send", after="crash after appending", when=to_journal, first=lambda self: self._client.flush(5))
     crash_at(Inputs, "finish", before="crash before committing")
     crash_at(Inputs, "commit", after="crash after committing", first=lambda _: time.sleep(0.05))
 
@@ -71,7 +71,7 @@ def plant_in_worker():
         "send",
         before="crash before lists",
         after="crash after lists",
-        first=lambda self: self._outbox.flush(5),
+        first=lambda self: self._producer.flush(5),
     )
     crash_at(Checkpoints, "_commit", before="crash in a checkpoint")
     crash_at(Checkpoints, "_drop_unused", before="crash after a checkpoint")
