@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.examples import code_blocks, run_script, values
 from tests.support.http_calls import call
-from tests.support.workers import PATIENCE, wait_for
+from tests.support.workers import START_SECONDS, wait_for
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -109,13 +109,13 @@ def test_ops_see_an_outage_in_the_lag_and_a_bad_release_in_dead_letters_and_mend
     assert table.split()[-3:-1] == ["all", "153"]
     assert table.split("\n")[0].split() == blocks("operations.md", "Lag", "text")[0].split("\n")[0].split()
 
-    worker.start().wait(PATIENCE, events=200, lag=0, dead_letters={"missing_id": 3})
+    worker.start().wait(START_SECONDS, events=200, lag=0, dead_letters={"missing_id": 3})
     assert "`item` is missing" in shell(*blocks("runbook.md", "Runbook", "sh"))
     assert "freshrecall_lag_records 0.0" in shell(*blocks("operations.md", "Metrics", "sh"))
 
     worker.stop(signal.SIGTERM)
     worker.arguments += ["--set", "fields.item=sku"]
-    worker.start().wait(PATIENCE)
+    worker.start().wait(START_SECONDS)
     shell("freshrecall dead-letters --resend")
     worker.wait(events=203, lag=0)
     (status,) = values(shell(*blocks("operations.md", "Status", "sh")))

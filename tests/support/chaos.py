@@ -18,7 +18,7 @@ from confluent_kafka.admin import AdminClient, NewPartitions
 from tests.support.broker import Broker
 from tests.support.chaos_check import check_promise
 from tests.support.clicks import clicks
-from tests.support.workers import PATIENCE, Deployment, wait_for
+from tests.support.workers import START_SECONDS, Deployment, wait_for
 
 SESSION_SECONDS = 2
 CRASHES = [
@@ -135,7 +135,7 @@ class Chaos:
         for worker in self.workers:
             worker.start()
         for worker in self.workers:
-            worker.wait(PATIENCE)
+            worker.wait(START_SECONDS)
         sent = list(
             clicks(events, users=max(500, events // 20), items=max(500, events // 50), seed=self.random.random())
         )
@@ -146,7 +146,7 @@ class Chaos:
                 for number, name in enumerate(schedule, 1):
                     self.allowed = events * number // (len(schedule) + 1)
                     time.sleep(self.random.uniform(0, 0.5))
-                    victim = self.random.choice(wait_for(self.working, "a worker with partitions", PATIENCE))
+                    victim = self.random.choice(wait_for(self.working, "a worker with partitions", START_SECONDS))
                     report(f"{number:3} {name}: worker {self.workers.index(victim)}")
                     self.faults[name](victim)
             finally:

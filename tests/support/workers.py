@@ -16,7 +16,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 
 from tests.support.broker import free_port
 
-PATIENCE = 240  # seconds; a first start compiles the kernels
+START_SECONDS = 240  # a first start compiles the kernels
 
 
 def wait_for(condition, what="a condition", timeout=60):
@@ -94,7 +94,7 @@ class ServeProcess:
 
     def refusal(self):
         """Waits for the worker to stop with an error, and gives its last words."""
-        assert self.process.wait(PATIENCE) == 1, self.log()[-4000:]
+        assert self.process.wait(START_SECONDS) == 1, self.log()[-4000:]
         return self.log().rpartition("freshrecall: ")[2]
 
 
@@ -120,7 +120,7 @@ class Deployment:
     def serve(self, *arguments, env=None):
         """A worker that is ready."""
         worker = self.worker(*arguments, env=env).start()
-        worker.wait(PATIENCE)
+        worker.wait(START_SECONDS)
         return worker
 
     def producer(self, **config):

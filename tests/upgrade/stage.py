@@ -5,13 +5,13 @@ import signal
 import sys
 
 from tests.support.released import freshrecall
-from tests.support.workers import PATIENCE
+from tests.support.workers import START_SECONDS
 from tests.upgrade.shop import EPOCH_MS, ROUND_MS
 from tests.upgrade.survey import survey_worker
 
 # A test takes checkpoints where it wants them.
 RARE_CHECKPOINTS = ["--set", "worker.checkpoint_seconds=600", "--set", "worker.checkpoint_records=1000000000"]
-LONG_PATIENCE = 3 * PATIENCE  # for compiling every channel, or learning the whole history, on a busy machine
+LONG_START_SECONDS = 3 * START_SECONDS  # for compiling every channel, or learning the whole history, on a busy machine
 
 
 class Stage:
@@ -49,7 +49,7 @@ class Stage:
         for worker in workers:
             self.launch(worker, released=released)
         for worker in workers:
-            worker.wait(LONG_PATIENCE)
+            worker.wait(LONG_START_SECONDS)
         return workers
 
     def start_released(self, *workers):
@@ -68,9 +68,9 @@ class Stage:
         producer = self.deployment.producer()
         for round in range(self.rounds, self.rounds + rounds):
             self.deployment.send(self.shop.catalogue(round), "catalog", "item", producer)
-            workers[0].wait(PATIENCE, lag=0)
+            workers[0].wait(START_SECONDS, lag=0)
             self.deployment.send(self.shop.traffic(round), producer=producer)
-            workers[0].wait(PATIENCE, lag=0)
+            workers[0].wait(START_SECONDS, lag=0)
         self.rounds += rounds
         return self.settle(*workers)
 
@@ -86,7 +86,7 @@ class Stage:
     def settle(self, *workers):
         """Waits until the workers have learned all that was sent, each event once. Gives the digest that they share."""
         for worker in workers:
-            worker.wait(LONG_PATIENCE, events=self.rounds * self.shop.events + self.other_events, lag=0)
+            worker.wait(LONG_START_SECONDS, events=self.rounds * self.shop.events + self.other_events, lag=0)
         seq = max(worker.wait()["seq"] for worker in workers)  # one may trail by records that are not events
         for worker in workers:
             worker.wait(seq=seq)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
-from tests.support.workers import PATIENCE, wait_for
+from tests.support.workers import START_SECONDS, wait_for
 from tests.upgrade.shop import CATEGORIES, DELETED, EVERY_CHANNEL, GROWN, HIDDEN
 from tests.upgrade.stage import Stage
 from tests.upgrade.survey import WHOLE_SHELF, ask_worker, assert_kept, history
@@ -127,7 +127,7 @@ def test_others_finish_an_upgrade_whose_worker_is_killed_while_it_writes_its_sta
 
     old_bytes, env = journal_bytes(), doomed.env
     doomed.env = env | {"PYTHONPATH": str(Path(__file__).with_name("dying"))}
-    assert stage.launch(doomed).process.wait(PATIENCE) == -signal.SIGKILL, doomed.log()[-4000:]
+    assert stage.launch(doomed).process.wait(START_SECONDS) == -signal.SIGKILL, doomed.log()[-4000:]
     cut_short = journal_bytes() - old_bytes
 
     survivors = stage.start(other, stage.restored(snapshot))

@@ -12,7 +12,7 @@ from pymilvus import MilvusClient
 
 from tests.support.examples import code_blocks, localised, run_script, values
 from tests.support.programs import run
-from tests.support.workers import PATIENCE, Deployment, wait_for
+from tests.support.workers import START_SECONDS, Deployment, wait_for
 from tests.upgrade.shop import EVERY_CHANNEL, item_features
 
 pytestmark = pytest.mark.slow
@@ -122,7 +122,7 @@ def serve(deployment, folder, command):
         flags["--config"].touch()
     worker = deployment.worker(*(word for pair in flags.items() for word in pair))
     worker.data_dir = data_dir
-    return worker.start().wait(PATIENCE)
+    return worker.start().wait(START_SECONDS)
 
 
 def test_the_shell_examples_that_start_a_worker_run(release, brokers, tmp_path):

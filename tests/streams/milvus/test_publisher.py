@@ -31,7 +31,7 @@ from freshrecall.streams.milvus.publisher import MilvusPublisher, collection_nam
 from freshrecall.streams.milvus.settings import MilvusSettings
 from tests.support.broker import listening
 from tests.support.http_calls import AWKWARD_IDS
-from tests.support.workers import PATIENCE, wait_for
+from tests.support.workers import START_SECONDS, wait_for
 
 ODD_IDS = [*AWKWARD_IDS, "ends in a backslash\\", "two\nlines\r\t", '"] or item != ["', "é" * 256]
 TOKEN = "a-token-for-this-test"
@@ -122,7 +122,7 @@ def test_milvus_follows_the_engine_through_changes_deletions_death_and_a_hang(si
 
     def timing_out_only_if_harmed(writer, command, timeout):
         with between_commands:  # on a busy machine, a healthy writer can take longer than this test's short timeout
-            return call(writer, command, timeout if writer.pid in harmed else PATIENCE)
+            return call(writer, command, timeout if writer.pid in harmed else START_SECONDS)
 
     monkeypatch.setattr(WriterProcess, "call", timing_out_only_if_harmed)
     with site.publisher(timeout=2) as publisher:

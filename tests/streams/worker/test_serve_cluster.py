@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.chaos_check import check_promise
 from tests.support.clicks import clicks
-from tests.support.workers import PATIENCE, wait_for
+from tests.support.workers import START_SECONDS, wait_for
 
 
 def share_out(deployment, *workers):
@@ -41,7 +41,7 @@ def test_one_then_three_then_two_workers_under_load_keep_the_promise(deployment)
         try:
             share_out(deployment, first)
             second, third = deployment.worker().start(), deployment.worker().start()
-            second.wait(PATIENCE), third.wait(PATIENCE)
+            second.wait(START_SECONDS), third.wait(START_SECONDS)
             share_out(deployment, first, second, third)
             wait_for(lambda: second.status()["lists"] and third.status()["lists"], "lists from the new workers")
             assert first.stop() == 0
@@ -77,7 +77,7 @@ def test_other_model_settings_are_refused_unless_they_are_to_become_everyones(de
     assert first.status()["rebalances"] == 1
 
     second.arguments.append("--change-settings")
-    second.start().wait(PATIENCE)
+    second.start().wait(START_SECONDS)
     deployment.send(clicks(2000, first=2000))
     for worker in (first, second):
         worker.wait(events=4000, lag=0)
@@ -91,7 +91,7 @@ def test_a_replayed_history_seeds_a_deployment_and_other_workers_need_it_from_a_
     seeded, empty = deployment.worker(env=env), deployment.worker(env=env)
     replay = ["replay", log, "--out", tmp_path / "lists.jsonl", "--data-dir", seeded.data_dir]
     subprocess.run([sys.executable, "-m", "freshrecall.ops.cli", *replay], check=True, capture_output=True)
-    seeded.start().wait(PATIENCE, events=3000)
+    seeded.start().wait(START_SECONDS, events=3000)
     deployment.send(clicks(500, first=3000))
 
     refusal = empty.start().refusal()

@@ -13,7 +13,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 from tests.support.chaos import damage_checkpoints, processes_of
 from tests.support.clicks import clicks
-from tests.support.workers import PATIENCE, wait_for
+from tests.support.workers import START_SECONDS, wait_for
 
 
 @pytest.fixture(autouse=True)
@@ -110,6 +110,7 @@ def test_a_full_disk_is_reported_while_lists_go_on_and_checkpoints_resume_after(
     assert worker.status()["checkpoint"]["error"] is None
 
 
+@pytest.mark.slow
 def test_records_that_expired_or_were_skipped_are_reported_and_remade_topics_are_read_from_their_start(deployment):
     worker = deployment.serve()
     deployment.send(clicks(100), partition=0)
@@ -176,7 +177,7 @@ def test_dead_letters_sent_again_after_a_fix_are_learned_once(deployment):
 def test_lists_flow_while_milvus_hangs_and_no_process_outlives_a_killed_worker(deployment):
     worker = deployment.serve("--channels", "two_tower", env={"FRESHRECALL_MILVUS_ENABLED": "true"})
     deployment.send(clicks(2000))
-    milvus = wait_for(lambda: (m := worker.status()["milvus"]) and m["upserted"] and m, "Milvus", PATIENCE)
+    milvus = wait_for(lambda: (m := worker.status()["milvus"]) and m["upserted"] and m, "Milvus", START_SECONDS)
     os.kill(milvus["pid"], signal.SIGSTOP)
     deployment.send([{"user": "while hung", "item": "i1"}])
     worker.wait(events=2001, lag=0)
