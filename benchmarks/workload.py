@@ -14,7 +14,7 @@ from freshrecall.ops.demo.simulator import Shop, shopper
 from freshrecall.state.storage.saved import Saved
 from freshrecall.state.storage.snapshots import read_snapshot, write_snapshot
 from freshrecall.streams.clock import now_ms
-from freshrecall.streams.journal.header import Header, open_state
+from freshrecall.streams.journal.header import StateHeader, open_state
 
 BLOCK = 10_000  # records given to the engine at a time
 RATE = 3000  # events a second, in simulated time and in the live runs
@@ -81,7 +81,7 @@ def stored(size, work):
     note = path.with_suffix(".start")
     if not note.exists():
         engine, _, start = warmed(size)
-        write_snapshot(path, Saved.of(Header(settings=engine.settings).encode(), engine.arrays()))
+        write_snapshot(path, Saved.of(StateHeader(settings=engine.settings).encode(), engine.arrays()))
         note.write_text(json.dumps(start))
     return path, json.loads(note.read_text())
 

@@ -13,7 +13,7 @@ from freshrecall.state.storage.saved import Saved
 from freshrecall.state.tables.arrays import Arrays
 
 
-class Header(Struct, kw_only=True):
+class StateHeader(Struct, kw_only=True):
     """With no `journal`, the state came from a file or a notebook, and can seed a new deployment."""
 
     model: int = MODEL_VERSION  # the version in force at `position`
@@ -26,10 +26,10 @@ class Header(Struct, kw_only=True):
         return msgspec.msgpack.encode(self)
 
 
-def open_state(saved: Saved) -> tuple[Header, Arrays]:
+def open_state(saved: Saved) -> tuple[StateHeader, Arrays]:
     """The header and arrays of a state of any format, as this build takes them."""
     try:
         header, arrays = migrated_state(saved)
-        return msgspec.convert(header, Header), arrays
+        return msgspec.convert(header, StateHeader), arrays
     except (msgspec.DecodeError, KeyError) as error:
         raise FreshrecallError(f"The saved state has a header that this release cannot read: {error}") from error

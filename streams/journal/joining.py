@@ -17,7 +17,7 @@ from freshrecall.state.storage.snapshots import read_snapshot
 from freshrecall.state.tables.inventory import digest_of
 from freshrecall.streams.journal.entries import Start
 from freshrecall.streams.journal.follower import Follower
-from freshrecall.streams.journal.header import Header, open_state
+from freshrecall.streams.journal.header import StateHeader, open_state
 from freshrecall.streams.journal.replica import Replica, refuse_later_model
 from freshrecall.streams.journal.upgrade import Handover
 from freshrecall.streams.kafka.cluster import Cluster, retry_while_away
@@ -121,7 +121,7 @@ class Joining:
         if seed:
             level = logging.WARNING if seed.journal else logging.INFO
             log.log(level, "the journal %s is new, and begins from this worker's %d records", self._topic, start.seq)
-        replica = seed or Replica(Header(settings=start.settings))
+        replica = seed or Replica(StateHeader(settings=start.settings))
         replica.model = start.model
         replica.journal, replica.position, replica.offsets = self._topic_id, position + 1, dict(start.offsets)
         return replica

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from freshrecall.models.records import Events, Request
 from freshrecall.models.settings import ModelSettings
-from freshrecall.streams.journal.header import Header, open_state
+from freshrecall.streams.journal.header import StateHeader, open_state
 from freshrecall.streams.wire.decoder import Record
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def saved_state(engine: Engine) -> Saved:
     """It names no journal, so it can seed a deployment."""
     from freshrecall.state.storage.saved import Saved
 
-    return Saved.of(Header(settings=engine.settings).encode(), engine.arrays())
+    return Saved.of(StateHeader(settings=engine.settings).encode(), engine.arrays())
 
 
 def resumed(saved: Saved, settings: ModelSettings) -> Engine:

@@ -19,7 +19,7 @@ from freshrecall.state.storage.saved import Saved
 from freshrecall.state.tables.arrays import Arrays
 from freshrecall.streams.journal.engine_lock import BUSY_READS, FairLock, Slicer
 from freshrecall.streams.journal.entries import Block, Configure, Entry, JournalRecord, Upgrade, follows, take_new
-from freshrecall.streams.journal.header import Header, open_state
+from freshrecall.streams.journal.header import StateHeader, open_state
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Applied(NamedTuple):
 class Replica:
     """One thread applies entries. Any thread may read `engine` under `lock`."""
 
-    def __init__(self, header: Header, saved: Arrays | None = None) -> None:
+    def __init__(self, header: StateHeader, saved: Arrays | None = None) -> None:
         refuse_later_model(header.model, "This worker's state")
         self.engine = Engine(header.settings, saved)
         self.model = header.model  # older than this build's only until the upgrade is done
@@ -104,7 +104,7 @@ class Replica:
         if self._mid_entry:
             raise FreshrecallError("The engine failed part-way through a block, so its state cannot be saved")
         with self.lock:
-            header = Header(
+            header = StateHeader(
                 model=self.model,
                 settings=self.engine.settings,
                 journal=self.journal,

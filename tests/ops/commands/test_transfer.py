@@ -9,11 +9,11 @@ from freshrecall.ops.cli import main
 from freshrecall.state.storage.checkpoints import Checkpoints
 from freshrecall.state.storage.saved import Saved
 from freshrecall.state.storage.snapshots import snapshot_chunks
-from freshrecall.streams.journal.header import Header
+from freshrecall.streams.journal.header import StateHeader
 
 
 def state(number):
-    return Saved.of(Header(settings=ModelSettings()).encode(), {"a": np.full(50_000, number)})
+    return Saved.of(StateHeader(settings=ModelSettings()).encode(), {"a": np.full(50_000, number)})
 
 
 def number_in(folder):

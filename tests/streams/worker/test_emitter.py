@@ -9,7 +9,7 @@ import pytest
 from freshrecall.models.records import Events, Forget, ItemRecord
 from freshrecall.models.settings import ModelSettings, Profile
 from freshrecall.streams.journal.entries import Block, Span
-from freshrecall.streams.journal.header import Header
+from freshrecall.streams.journal.header import StateHeader
 from freshrecall.streams.journal.replica import Replica
 from freshrecall.streams.kafka.producer import Producer
 from freshrecall.streams.worker.emitter import Emitter
@@ -19,7 +19,11 @@ from tests.support.topics import with_topics
 class Rig:
     def __init__(self, deployment):
         kafka = with_topics(deployment)
-        self.replica, self.producer, self.offsets = Replica(Header(settings=ModelSettings())), Producer(kafka), count()
+        self.replica, self.producer, self.offsets = (
+            Replica(StateHeader(settings=ModelSettings())),
+            Producer(kafka),
+            count(),
+        )
         self.emitter = Emitter(self.replica, self.producer, {deployment.topic("candidates"): Profile()})
         for n in range(5):
             self.apply(click("crowd", f"i{n}"), mine=False)
