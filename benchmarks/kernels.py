@@ -98,9 +98,8 @@ def channels(bench):
     for extra in [None, *(name for name in CHANNEL_NAMES if name not in DEFAULT_CHANNELS)]:
         settings = ModelSettings(channels=(*DEFAULT_CHANNELS, *filter(None, [extra])))
         engine, shop = loaded(bench.fewer_users[0], bench.work, settings)
-        engine.arrays()["blend.progress"]["young_since"] = (
-            0  # a new channel makes the blend young, which is a passing cost
-        )
+        # A new channel makes the blend young, which is a passing cost.
+        engine.arrays()["blend.progress"]["young_since"] = 0
         teach(engine, shop, bench.warm_up // 10)
         name = f"With `{extra}`" if extra else "The default channels"
         bench.results.add("channels", name, costs(bench, engine, shop)[0])

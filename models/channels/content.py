@@ -179,6 +179,8 @@ def _offer_rare_matches(tokens: Tokens, scratch: _Scratch, inlet: Inlet, count: 
 def _explain(vectors: Array, pool: Pool, seeds: Array, slots: Array) -> None:
     """Marks the new items among these candidates, and gives the likest seed as the reason where there is none."""
     for slot in slots:
+        prefetch_vector(vectors, pool.items[slot])
+    for slot in slots:
         vector, best = vectors[pool.items[slot]], 0.0
         if vector[_UNCLICKED]:
             pool.sources[slot] |= 1 << NEW_ITEM
@@ -199,6 +201,15 @@ def _propose(
     _embed_query(tokens.config, index.vectors, pool, vector)
     _explain(index.vectors, pool, seeds, inlet.slots[: _offer_rare_matches(tokens, scratch, inlet, count)])
     _explain(index.vectors, pool, seeds, inlet.slots[: offer_nearest(index, scan, vector, inlet, budget, count)])
+
+
+@inlined
+def _prefetch_tokens(of_items: Ragged, items: Array) -> None:
+    for item in items:
+        prefetch(of_items.spans, item)
+    for item in items:
+        prefetch(of_items.cells, of_items.spans[item].start)
+        prefetch(of_items.cells, of_items.spans[item].start + _TOKENS_PER_LINE)
 
 
 @inlined
@@ -238,13 +249,11 @@ def _describe(
             scores[slot] = inputs[slot].cosine = inputs[slot].newest_overlap = inputs[slot].recent_overlap = 0
         return
     seeds = pool.seeds[: min(pool.query[0].depth, tokens.config[0].seeds)]
-    for item in pool.items[:size]:
-        prefetch(of_items.spans, item)
+    _prefetch_tokens(of_items, seeds)
+    _prefetch_tokens(of_items, pool.items[:size])
     _set_taste(tokens, meta[0].members, seeds, taste)
     for slot in range(size):
         item, ahead, row = pool.items[slot], pool.items[min(slot + PREFETCH_AHEAD, size - 1)], inputs[slot]
-        prefetch(of_items.cells, of_items.spans[ahead].start)
-        prefetch(of_items.cells, of_items.spans[ahead].start + _TOKENS_PER_LINE)
         prefetch_vector(vectors, ahead)
         scores[slot] = row.cosine = dot(vectors[item], vector)
         row.newest_overlap, row.recent_overlap = _overlaps(row_of(of_items, item), taste)

@@ -12,7 +12,7 @@ import numpy as np
 from freshrecall.models.nn.draws import bits
 from freshrecall.models.nn.linalg import dot
 from freshrecall.state.jit.kernel import f32, inlined, kernel
-from freshrecall.state.jit.simd import LANES, load, prefetch, store
+from freshrecall.state.jit.simd import LANES, fma, load, prefetch, store
 from freshrecall.state.tables.arrays import Array
 from freshrecall.state.tables.ids import IdTable
 
@@ -82,7 +82,7 @@ def descend(table: Embeddings, row: int, gradient: Array, square: float, scale: 
         keep = f32(1) - min(abs(step) * optimiser.weight_decay, f32(_MAX_SHRINKAGE))
         for k in range(0, WIDTH, LANES):
             cell = row * WIDTH + k
-            store(table.vectors, cell, load(table.vectors, cell) * keep - load(gradient, k) * step)
+            store(table.vectors, cell, fma(load(gradient, k), -step, load(table.vectors, cell) * keep))
 
 
 @inlined
@@ -91,7 +91,7 @@ def add_tokens(out: Array, table: Embeddings, tokens: Array) -> None:
     for k in range(0, WIDTH, LANES):
         lanes = load(out, k)
         for token in tokens:
-            lanes += load(table.vectors, token.feature * WIDTH + k) * token.weight
+            lanes = fma(load(table.vectors, token.feature * WIDTH + k), token.weight, lanes)
         store(out, k, lanes)
 
 

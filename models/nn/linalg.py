@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from freshrecall.state.jit.kernel import inlined, kernel
-from freshrecall.state.jit.simd import LANES, broadcast, exp2, load, maximum, reduce_max, reduce_sum, store
+from freshrecall.state.jit.simd import LANES, broadcast, exp2, fma, load, maximum, reduce_max, reduce_sum, store
 from freshrecall.state.tables.arrays import Array
 
 ROW_BLOCK = 4  # `multiply` takes this many rows at once, so its matrices need as many spare ones
@@ -20,14 +20,14 @@ _LOWEST_LOGIT = -1e30
 def dot(a: Array, b: Array) -> float:
     lanes = broadcast(0)
     for at in range(0, len(a), LANES):
-        lanes += load(a, at) * load(b, at)
+        lanes = fma(load(a, at), load(b, at), lanes)
     return reduce_sum(lanes)  # type: ignore[no-any-return]
 
 
 @inlined
 def add_scaled(target: Array, source: Array, scale: float) -> None:
     for at in range(0, len(target), LANES):
-        store(target, at, load(target, at) + load(source, at) * scale)
+        store(target, at, fma(load(source, at), scale, load(target, at)))
 
 
 @inlined
@@ -54,10 +54,10 @@ def multiply(a: Array, b: Array, out: Array, rows: int, inner: int) -> None:
             s0 = s1 = s2 = s3 = broadcast(0)
             for k in range(inner):
                 lanes, at = load(b, k * width + column), np.uint64(k)
-                s0 += lanes * a[r0, at]
-                s1 += lanes * a[r1, at]
-                s2 += lanes * a[r2, at]
-                s3 += lanes * a[r3, at]
+                s0 = fma(lanes, a[r0, at], s0)
+                s1 = fma(lanes, a[r1, at], s1)
+                s2 = fma(lanes, a[r2, at], s2)
+                s3 = fma(lanes, a[r3, at], s3)
             store(out, row * width + column, s0)
             store(out, (row + 1) * width + column, s1)
             store(out, (row + 2) * width + column, s2)

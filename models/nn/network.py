@@ -12,7 +12,7 @@ import numpy as np
 from freshrecall.models.nn.adam import GRADIENT, PLANES, VALUE, adam
 from freshrecall.models.nn.linalg import ROW_BLOCK, add_scaled, dot, multiply
 from freshrecall.state.jit.kernel import inlined, kernel
-from freshrecall.state.jit.simd import LANES, broadcast, load, maximum, store, where_positive
+from freshrecall.state.jit.simd import LANES, broadcast, fma, load, maximum, store, where_positive
 from freshrecall.state.tables.arrays import Array, zeros
 
 
@@ -82,8 +82,8 @@ def backward(net: Network, layers: Activations, samples: int, out_gradients: Arr
             active, of_active = load(hidden, n * width + at), broadcast(0)
             for output in range(net.outputs):
                 cell = output * width + at
-                of_active += load(second, cell) * out_gradients[n, output]
-                store(of_second, cell, load(of_second, cell) + active * out_gradients[n, output])
+                of_active = fma(load(second, cell), out_gradients[n, output], of_active)
+                store(of_second, cell, fma(active, out_gradients[n, output], load(of_second, cell)))
             store(hidden, n * width + at, where_positive(active, of_active))
         add_scaled(of_bias, hidden[n], 1.0)
     multiply(layers.x.T, hidden, gradients, net.inputs, samples)

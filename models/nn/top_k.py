@@ -8,7 +8,17 @@ from __future__ import annotations
 import numpy as np
 
 from freshrecall.state.jit.kernel import f32, inlined, kernel
-from freshrecall.state.jit.simd import LANES, broadcast, load, maximum, reduce_max, reduce_sum, store, where_positive
+from freshrecall.state.jit.simd import (
+    LANES,
+    broadcast,
+    count_bits,
+    load,
+    lowest_bit,
+    mask_above,
+    maximum,
+    reduce_max,
+    store,
+)
 from freshrecall.state.tables.arrays import Array
 
 _ARITHMETIC_STEPS, _BITWISE_STEPS = 12, 36  # of bisection. The second kind is slower, and ends for any float32
@@ -16,10 +26,21 @@ _ARITHMETIC_STEPS, _BITWISE_STEPS = 12, 36  # of bisection. The second kind is s
 
 @inlined
 def _count_above(scores: Array, size: int, limit: float) -> int:
-    above = broadcast(0)
+    above = 0
     for at in range(0, size, LANES):
-        above += where_positive(load(scores, at) - limit, 1)
-    return int(reduce_sum(above))
+        above += count_bits(mask_above(load(scores, at), limit))
+    return above
+
+
+@inlined
+def _positions_above(scores: Array, size: int, limit: float, out: Array) -> int:
+    taken = 0
+    for at in range(0, size, LANES):
+        mask = mask_above(load(scores, at), limit)
+        while mask:
+            out[np.uint64(taken)] = at + lowest_bit(mask)
+            taken, mask = taken + 1, mask & (mask - 1)
+    return taken
 
 
 @inlined
@@ -71,14 +92,10 @@ def top_k(scores: Array, size: int, fewest: int, most: int, out: Array) -> int:
             out[at] = at
         return size
     low, high, above = _bisect(scores, size, fewest, most)
-    taken = 0
     if above >= fewest:
-        for at in range(size):
-            out[taken] = at
-            taken += scores[at] > high
-        return taken
+        return _positions_above(scores, size, high, out)
     # Equal scores straddle the cut, so the first of them make up the number.
-    ties = fewest - above
+    ties, taken = fewest - above, 0
     if _count_above(scores, size, low) >= fewest:
         low = np.nextafter(low, high)
     for at in range(size):

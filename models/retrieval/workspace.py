@@ -125,23 +125,22 @@ class Workspace:
         self, users: Sequence[str | None], request: str | None, sizes: list[int], k: int, ts: int
     ) -> list[CandidateList]:
         """Turns the entries of these users' lists from rows into ids."""
-        entries, names, end, seq = self.listing.entries, self._store.item_names, len(sizes) * k, self._store.seq
-        items, because = names.take(entries.items[:end]).tolist(), names.take(entries.because[:end]).tolist()
-        scores = entries.scores[:end].tolist()
-        sources = list(map(self._source_names.__getitem__, entries.sources[:end].tolist()))
-        lists = []
-        for user, start, size in zip(users, range(0, end, k), sizes, strict=True):
-            part = slice(start, start + size)
+        entries, names, seq = self.listing.entries, self._store.item_names, self._store.seq
+        items, because, sources, scores = (column[: len(sizes) * k].reshape(-1, k) for column in entries)
+        columns = names.take(items).tolist(), scores.tolist(), sources.tolist(), names.take(because).tolist()
+        lists, named = [], self._source_names.__getitem__
+        for user, size, *row in zip(users, sizes, *columns, strict=True):
+            ids, values, bits, reasons = row if size == k else [column[:size] for column in row]
             lists.append(
                 CandidateList(
                     user=user,
                     request=request,
                     seq=seq,
                     ts=ts,
-                    items=items[part],
-                    scores=scores[part],
-                    sources=sources[part],
-                    because=because[part],
+                    items=ids,
+                    scores=values,
+                    sources=list(map(named, bits)),
+                    because=reasons,
                 )
             )
         return lists

@@ -2,13 +2,16 @@
 
 Kernels allocate nothing, so they are compiled without reference counting, and their scratch space is passed in.
 Avoid `:=` in them: numba fails to type it.
+
+There is no `fastmath`. A kernel's caller holds a copy of it that was optimised again, and which copy runs depends on
+what a process compiled and what it loaded. If the compiler were free to reorder sums, workers would drift apart.
 """
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
@@ -25,7 +28,6 @@ f32 = cast(Callable[[Any], float], np.float32)  # keeps arithmetic in single pre
 _OPTIONS = {
     "_nrt": False,  # counting references to each array in each call would cost more than most kernels do
     "error_model": "numpy",
-    "fastmath": {"contract", "reassoc", "arcp", "nsz"},
     "no_cfunc_wrapper": True,
 }
 _SCALAR_TYPES = {"int": numba.int64, "float": numba.float64, "bool": numba.boolean}
@@ -83,20 +85,23 @@ def pinned(dispatcher: Function) -> Function:
     Later calls skip numba's type dispatch, which for tuples of arrays costs ten times what the call does. They must
     pass the same types, and only the checked mode verifies that. Other kernels cannot call the result.
     """
-    annotations, compiled, first = _annotations(dispatcher), cast(Any, None), cast(Any, None)
+    annotations = _annotations(dispatcher)
 
     def signature(args: Sequence[Any]) -> tuple[Any, ...]:
         pairs = zip(annotations, args, strict=True)
         return tuple(_SCALAR_TYPES.get(annotation) or numba.typeof(arg) for annotation, arg in pairs)
 
-    @wraps(dispatcher, updated=())
-    def call(*args: Any) -> Any:
-        nonlocal compiled, first
-        if compiled is None:
-            first = signature(args)
-            compiled = cast(Any, dispatcher).compile(first)
-        if CHECKED and signature(args) != first:
-            raise TypeError(f"{dispatcher.__name__} is pinned to {first}, and was called with {signature(args)}")
+    def first_call(*args: Any) -> Any:
+        first = signature(args)
+        compiled = cast(Any, dispatcher).compile(first)
+
+        def checked(*args: Any) -> Any:
+            if signature(args) != first:
+                raise TypeError(f"{dispatcher.__name__} is pinned to {first}, and was called with {signature(args)}")
+            return compiled(*args)
+
+        call.__setstate__((checked if CHECKED else compiled, (), None, None))
         return compiled(*args)
 
+    call: Any = partial(first_call)  # a partial can be pointed at another function, and costs no Python frame
     return cast(Function, call)

@@ -1,6 +1,7 @@
 """SIMD: sixteen float32 lanes as one value inside kernels, and other machine operations that numba lacks.
 
 LLVM maps the lanes to the CPU's vector registers. `+`, `-`, `*` and `/` work on lanes, and on lanes and a number.
+Every operation has one exact result, whatever the compiler and the width of the registers.
 """
 
 from __future__ import annotations
@@ -23,7 +24,6 @@ Lanes = Any
 
 _I32 = ir.IntType(32)
 _FLOATS, _INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(_I32, LANES)
-_FLAGS = ("contract",)
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
@@ -49,9 +49,9 @@ def _broadcast(context: Any, builder: Any, kind: Any, value: Any) -> Any:
     return builder.shuffle_vector(first, first, _INTS(None))
 
 
-def _call(builder: Any, name: str, result: Any, *args: Any, **options: Any) -> Any:
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     kind = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args, **options)
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
 def _lanewise(generate: Callable[..., Any]) -> Callable[..., Any]:
@@ -69,7 +69,7 @@ def _lanewise(generate: Callable[..., Any]) -> Callable[..., Any]:
 def _define(operation: Any, method: str) -> None:
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         a, b = (_broadcast(context, builder, kind, arg) for kind, arg in zip(signature.args, args, strict=True))
-        return getattr(builder, method)(a, b, flags=_FLAGS)
+        return getattr(builder, method)(a, b)
 
     type_callable(operation)(lambda context: lambda a, b: _lanes if _lanes in (a, b) else None)
     for sides in ((_LanesType, _LanesType), (_LanesType, types.Number), (types.Number, _LanesType)):
@@ -80,17 +80,58 @@ for _operation, _method in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), (
     _define(getattr(operator, _operation), _method)
     _define(getattr(operator, "i" + _operation), _method)
 
-maximum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+maximum = _lanewise(_larger)
 minimum = _lanewise(lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 where_positive = _lanewise(  # b where a > 0, else 0
     lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, _FLOATS(None)), b, _FLOATS(None))
 )
 
 
+def _fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    return _call(builder, "llvm.fma.v16f32", _FLOATS, a, b, c)
+
+
+@intrinsic
+def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a * b + c in one instruction, with one rounding. Each is lanes or a number."""
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _fused(builder, *(_broadcast(context, builder, *pair) for pair in zip((a, b, c), args, strict=True)))
+
+    return _lanes(a, b, c), code
+
+
 @intrinsic
 def broadcast(_: Any, value: Any) -> Any:
     """The number in every lane."""
     return _lanes(value), lambda context, builder, signature, args: _broadcast(context, builder, value, args[0])
+
+
+@intrinsic
+def mask_above(_: Any, values: Any, limit: Any) -> Any:
+    """An integer with a bit set for each lane that is above the limit."""
+
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        above = builder.fcmp_ordered(">", args[0], _broadcast(context, builder, limit, args[1]))
+        return builder.zext(builder.bitcast(above, ir.IntType(LANES)), ir.IntType(64))
+
+    return types.int64(_lanes, limit), code
+
+
+@intrinsic
+def count_bits(_: Any, mask: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def lowest_bit(_: Any, mask: Any) -> Any:
+    """The position of the lowest set bit. There must be one."""
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.cttz(args[0], ir.IntType(1)(1))
 
 
 @intrinsic
@@ -123,25 +164,27 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     return (types.none(array, types.intp, _lanes), code) if known else None
 
 
-def _reduction(name: str, *start: Any) -> Callable[..., Any]:
-    def typed(_: Any, value: Any) -> Any:
-        def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            function = f"llvm.vector.reduce.{name}.v16f32"
-            return _call(builder, function, ir.FloatType(), *start, args[0], fastmath=("reassoc", "nsz", "nnan"))
+def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Callable[..., Any]:
+    """An intrinsic that combines the two halves of the lanes, again and again, until one number is left."""
 
-        return types.float32(_lanes), code
+    def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value = args[0]
+        while half := value.type.count // 2:
+            masks = (ir.VectorType(_I32, half)(list(range(start, start + half))) for start in (0, half))
+            value = combine(builder, *(builder.shuffle_vector(value, value, mask) for mask in masks))
+        return builder.extract_element(value, _I32(0))
 
-    return intrinsic(typed)
+    return intrinsic(lambda _, value: (types.float32(_lanes), code))
 
 
-reduce_sum = _reduction("fadd", ir.FloatType()(0))
-reduce_max = _reduction("fmax")
+reduce_sum = _reduction(lambda builder, a, b: builder.fadd(a, b))
+reduce_max = _reduction(_larger)
 
 
 def _polynomial(builder: Any, x: Any, *coefficients: float) -> Any:
     result = _FLOATS(coefficients[0])
     for coefficient in coefficients[1:]:
-        result = builder.fadd(builder.fmul(result, x, flags=_FLAGS), _FLOATS(coefficient), flags=_FLAGS)
+        result = _fused(builder, result, x, _FLOATS(coefficient))
     return result
 
 
@@ -161,7 +204,7 @@ def sqrt(builder: Any, x: Any) -> Any:
 @_unary
 def exp2(builder: Any, x: Any) -> Any:
     """2 ** x within 4 parts in a million, for x up to 127. Below -60 it stays at 2 ** -60, far from subnormals."""
-    x = builder.select(builder.fcmp_ordered(">", x, _FLOATS(-60.0)), x, _FLOATS(-60.0))
+    x = _larger(builder, x, _FLOATS(-60.0))
     whole = _call(builder, "llvm.floor.v16f32", _FLOATS, x)
     power = _polynomial(builder, builder.fsub(x, whole), 0.013426684, 0.052242474, 0.241280214, 0.693044845, 1.0)
     exponent = builder.shl(builder.fptosi(whole, _INTS), _INTS(23))

@@ -15,7 +15,7 @@ def test_kernels_learn_the_same_whether_they_were_just_compiled_or_loaded(every_
     """A kernel that calls another holds its own copy of it, optimised once more, which may round differently.
 
     A process that compiled both runs the original, and one that loaded only the caller runs the copy. If this fails,
-    make the callee `inlined`.
+    look for a `fastmath` flag.
     """
     shop, log, kernels = every_channel.shop, tmp_path / "log.jsonl", tmp_path / "kernels"
     log.write_text("\n".join(map(json.dumps, shop.records(range(shop.rounds, shop.rounds + 5)))))

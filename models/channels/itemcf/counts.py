@@ -68,12 +68,12 @@ def _find(bucket: Array, neighbour: int) -> tuple[int, int]:
     found, weakest, least = -1, 0, bucket[0].near
     for at in range(_BUCKET):
         found = at if bucket[at].item == neighbour else found
-        weakest = at if bucket[at].near < least else weakest
-        least = min(least, bucket[at].near)
+        weaker = bucket[at].near < least
+        weakest, least = at if weaker else weakest, bucket[at].near if weaker else least
     return found, weakest
 
 
-@kernel
+@inlined
 def _add_pair(counts: Counts, item: int, neighbour: int, near: float, after: float, before: float) -> None:
     while True:
         row = row_of(counts.rows, item)

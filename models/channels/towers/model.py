@@ -18,7 +18,7 @@ from freshrecall.models.nn.network import Activations, Network, forward
 from freshrecall.models.pool.candidates import Pool
 from freshrecall.models.store.shared import SESSION_SECONDS
 from freshrecall.state.jit.kernel import f32, inlined, kernel, pinned
-from freshrecall.state.jit.simd import LANES, broadcast, load, prefetch, store
+from freshrecall.state.jit.simd import LANES, broadcast, fma, load, prefetch, store
 from freshrecall.state.tables.arrays import Array
 from freshrecall.state.tables.ragged import Ragged, row_of
 
@@ -78,7 +78,7 @@ def set_input(towers: Towers, x: Array, user: int, recent: Array, in_session: in
         fast = slow = broadcast(0)
         for back in range(len(recent)):
             lanes = load(towers.ids.vectors, recent[back] * WIDTH + at)
-            fast, slow = fast + lanes * fast_weights[back], slow + lanes * slow_weights[back]
+            fast, slow = fma(lanes, fast_weights[back], fast), fma(lanes, slow_weights[back], slow)
         store(x, FAST + at, fast)
         store(x, SLOW + at, slow)
     add_tokens(x[SLOW:], towers.features, row_of(towers.user_tokens, user))
