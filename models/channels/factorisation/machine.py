@@ -96,7 +96,7 @@ def _score_backward(machine: Machine, bag: int, of_score: float) -> None:
     sum_bag_backward(machine.bags, bag, meet.masks, machine.of_sums, machine.of_squares)
 
 
-@inlined  # as a kernel, it rounded differently in a process that compiled it and in one that loaded it from the cache
+@kernel
 def triple_loss(machine: Machine, count: int, weight: float) -> float:
     """The loss over the filled bags. Leaves its gradients in `bags.gradients`."""
     vectors, loss, of_positive = machine.vectors, 0.0, 0.0
