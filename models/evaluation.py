@@ -71,7 +71,7 @@ class Report(Struct):
     systems: dict[str, SystemReport]
 
 
-class Metrics:
+class RankingMetrics:
     def __init__(self, k: int) -> None:
         self._k = k
         self.visits = 0
@@ -109,7 +109,7 @@ class System:
 
     def __init__(self, channels: list[str] | None, k: int) -> None:
         self.channels = channels
-        self.returning_users, self.new_users, self.new_items = Metrics(k), Metrics(k), Metrics(k)
+        self.returning_users, self.new_users, self.new_items = RankingMetrics(k), RankingMetrics(k), RankingMetrics(k)
         self.offered: set[str] = set()
         self.recalls = [0.0] * PERIODS  # sums
 

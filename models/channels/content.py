@@ -67,7 +67,7 @@ class Tokens(NamedTuple):
     config: Array
 
 
-class _Scratch(NamedTuple):
+class _ContentScratch(NamedTuple):
     taste: Array  # by feature; all zero between queries
     items: Array  # that share a rare token with a seed
     scores: Array
@@ -163,7 +163,7 @@ _embed_query_from_python = pinned(_embed_query)
 
 
 @inlined
-def _offer_rare_matches(tokens: Tokens, scratch: _Scratch, inlet: Inlet, count: int) -> int:
+def _offer_rare_matches(tokens: Tokens, scratch: _ContentScratch, inlet: Inlet, count: int) -> int:
     config, pool, size = tokens.config[0], inlet.pool, 0
     for back in range(min(pool.query[0].depth, config.rare_seeds)):
         for token in row_of(tokens.of_items, pool.seeds[back]):
@@ -194,7 +194,14 @@ def _explain(vectors: Array, pool: Pool, seeds: Array, slots: Array) -> None:
 @pinned
 @kernel
 def _propose(
-    tokens: Tokens, index: Index, scratch: _Scratch, scan: Scan, vector: Array, inlet: Inlet, budget: int, count: int
+    tokens: Tokens,
+    index: Index,
+    scratch: _ContentScratch,
+    scan: Scan,
+    vector: Array,
+    inlet: Inlet,
+    budget: int,
+    count: int,
 ) -> None:
     pool = inlet.pool
     seeds = pool.seeds[: min(pool.query[0].depth, tokens.config[0].seeds)]
@@ -278,9 +285,9 @@ class Content(VectorChannel):
     def refresh(self, items: Array) -> None:
         _refresh(self._tokens, self._supplied, self._clicked, self.writer, self._item_vector, items)
 
-    def new_model_scratch(self) -> _Scratch:
+    def new_model_scratch(self) -> _ContentScratch:
         room = self.config.rare_seeds * MAX_TOKENS * _POSTINGS + LANES
-        return _Scratch(zeros(self.store.features.capacity, _TASTE), zeros(room, np.int32), zeros(room))
+        return _ContentScratch(zeros(self.store.features.capacity, _TASTE), zeros(room, np.int32), zeros(room))
 
     def scan_budget(self, count: int) -> int:
         """Features combine freely, so these vectors cluster poorly: beyond a few, each needs a deeper scan."""

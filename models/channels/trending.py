@@ -73,7 +73,7 @@ class HotItems(NamedTuple):
     picks: Array
 
 
-class _Scratch:
+class _TrendingScratch:
     def __init__(self, room: int) -> None:
         self.hot_scores, self.hot_scored_at = zeros(_MAX_HOT + LANES), (-1, 0)
         self.items, self.scores, self.counts = zeros(room, np.int32), zeros(room), zeros(LANES)
@@ -213,8 +213,8 @@ class Trending(Channel):
     def learn(self, examples: Examples) -> None:
         _learn(self.model, self._hot, examples.rows)
 
-    def new_scratch(self) -> _Scratch:
-        return _Scratch(most_offered(self.store))
+    def new_scratch(self) -> _TrendingScratch:
+        return _TrendingScratch(most_offered(self.store))
 
     def propose(self, search: Search, count: int) -> None:
         """Offers hot items, and turns to the whole catalogue only if too few of them are eligible."""
@@ -237,7 +237,7 @@ class Trending(Channel):
         hot[:] = 0
         hot[: len(kept)], self._hot_count[0] = kept, len(kept)
 
-    def _offer_hot(self, inlet: Inlet, scratch: _Scratch, count: int) -> int:
+    def _offer_hot(self, inlet: Inlet, scratch: _TrendingScratch, count: int) -> int:
         # The scores hold until the next click, or until an eviction shortens the list.
         now = _, size = self._steps.item(_ALL), self._hot_count.item()
         if scratch.hot_scored_at != now:

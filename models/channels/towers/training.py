@@ -81,7 +81,7 @@ class ReplayBuffer(NamedTuple):
     config: Array
 
 
-class Batch(NamedTuple):
+class TowerBatch(NamedTuple):
     """The learning thread's scratch."""
 
     rows: Array  # in the replay buffer
@@ -101,8 +101,8 @@ class Batch(NamedTuple):
     exported: Array  # one item's vector
 
 
-def new_batch(net: Network) -> Batch:
-    return Batch(
+def new_batch(net: Network) -> TowerBatch:
+    return TowerBatch(
         rows=zeros(BATCH, np.int32),
         columns=zeros(_COLUMNS, np.int32),
         log_q=zeros(_COLUMNS),
@@ -122,7 +122,7 @@ def new_batch(net: Network) -> Batch:
 
 
 @inlined
-def _choose_rows(buffer: ReplayBuffer, batch: Batch) -> None:
+def _choose_rows(buffer: ReplayBuffer, batch: TowerBatch) -> None:
     """The waiting examples, then older ones, most of them recent."""
     progress = buffer.progress[0]
     for n in range(BATCH):
@@ -132,7 +132,7 @@ def _choose_rows(buffer: ReplayBuffer, batch: Batch) -> None:
 
 
 @inlined
-def _set_columns(buffer: ReplayBuffer, batch: Batch, step: int) -> None:
+def _set_columns(buffer: ReplayBuffer, batch: TowerBatch, step: int) -> None:
     for n in range(BATCH):
         row = buffer.examples[batch.rows[n]]
         batch.columns[n], batch.log_q[n] = row.item, row.log_q
@@ -145,7 +145,7 @@ def _set_columns(buffer: ReplayBuffer, batch: Batch, step: int) -> None:
 
 
 @inlined
-def _prefetch_embeddings(towers: Towers, buffer: ReplayBuffer, batch: Batch) -> None:
+def _prefetch_embeddings(towers: Towers, buffer: ReplayBuffer, batch: TowerBatch) -> None:
     for at in batch.rows:
         for item in buffer.contexts[at, : buffer.examples[at].depth]:
             prefetch_row(towers.ids, item)
@@ -155,7 +155,7 @@ def _prefetch_embeddings(towers: Towers, buffer: ReplayBuffer, batch: Batch) -> 
 
 
 @kernel
-def _embed_batch(towers: Towers, buffer: ReplayBuffer, batch: Batch, step: int) -> None:
+def _embed_batch(towers: Towers, buffer: ReplayBuffer, batch: TowerBatch, step: int) -> None:
     _set_columns(buffer, batch, step)
     _prefetch_embeddings(towers, buffer, batch)
     for n, at in enumerate(batch.rows):
@@ -183,7 +183,7 @@ def _mask(logits: Array, columns: Array, item: int) -> None:
 
 
 @inlined
-def _row_loss(towers: Towers, buffer: ReplayBuffer, batch: Batch, n: int) -> float:
+def _row_loss(towers: Towers, buffer: ReplayBuffer, batch: TowerBatch, n: int) -> float:
     """One user's cross-entropy. Replaces their logits with the gradients."""
     row, logits = buffer.examples[batch.rows[n]], batch.logits[n]
     add_scaled(logits[:_COLUMNS], batch.log_q, -1.0)
@@ -210,7 +210,7 @@ def _normalise_backward(gradient: Array, vector: Array, scale: float, length: fl
 
 
 @kernel
-def batch_loss(towers: Towers, buffer: ReplayBuffer, batch: Batch, step: int) -> float:
+def batch_loss(towers: Towers, buffer: ReplayBuffer, batch: TowerBatch, step: int) -> float:
     """The batch's loss. Leaves its gradients in `of_items`, `of_users`, `temperature_gradient` and the network."""
     _embed_batch(towers, buffer, batch, step)
     multiply(batch.users, batch.transposed, batch.logits, BATCH, WIDTH)
@@ -232,7 +232,7 @@ def batch_loss(towers: Towers, buffer: ReplayBuffer, batch: Batch, step: int) ->
 
 
 @kernel
-def descend_embeddings(towers: Towers, buffer: ReplayBuffer, batch: Batch) -> None:
+def descend_embeddings(towers: Towers, buffer: ReplayBuffer, batch: TowerBatch) -> None:
     of_fast, of_slow, gradient = batch.of_sums[FAST:SLOW], batch.of_sums[SLOW:], batch.of_embedding
     for n, at in enumerate(batch.rows):
         row = buffer.examples[at]
@@ -254,7 +254,7 @@ def descend_embeddings(towers: Towers, buffer: ReplayBuffer, batch: Batch) -> No
 
 
 @kernel
-def _train_batch(towers: Towers, buffer: ReplayBuffer, batch: Batch, writer: IndexWriter, step: int) -> None:
+def _train_batch(towers: Towers, buffer: ReplayBuffer, batch: TowerBatch, writer: IndexWriter, step: int) -> None:
     progress = buffer.progress[0]
     _choose_rows(buffer, batch)
     batch_loss(towers, buffer, batch, step)
@@ -298,7 +298,7 @@ def _store_example(towers: Towers, buffer: ReplayBuffer, examples: Examples, n: 
 
 @pinned
 @long_kernel
-def train(towers: Towers, buffer: ReplayBuffer, batch: Batch, writer: IndexWriter, examples: Examples) -> None:
+def train(towers: Towers, buffer: ReplayBuffer, batch: TowerBatch, writer: IndexWriter, examples: Examples) -> None:
     progress, youth = buffer.progress[0], buffer.config[0].replay_examples
     for n, example in enumerate(examples.rows):
         if progress.stored < youth:

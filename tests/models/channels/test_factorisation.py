@@ -11,9 +11,6 @@ from freshrecall.models.channels.factorisation import machine as factorisation
 from freshrecall.models.channels.factorisation.machine import LINEAR
 from freshrecall.models.records import Request
 from freshrecall.ops.testing.engines import shop_engine
-from freshrecall.state.jit.kernel import kernel
-
-triple_loss = kernel(factorisation.triple_loss.py_func)  # Python cannot call it as it is
 
 USER = "shopper-1"
 
@@ -74,5 +71,5 @@ def test_a_badly_ranked_pair_keeps_its_gradient():
     for bag, item in ((1, 1), (2, 2)):
         bags.put_item(machine.bags, bag, item)
     machine.bags.tables.by_field[bags.ITEM_ID].vectors[2, LINEAR] = 1e4
-    assert np.isfinite(triple_loss(machine, 3, 1.0))
+    assert np.isfinite(factorisation.triple_loss(machine, 3, 1.0))
     assert machine.bags.gradients[machine.bags.ends[1], LINEAR] == pytest.approx(-1)

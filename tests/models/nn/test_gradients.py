@@ -8,9 +8,6 @@ from freshrecall.models.channels.factorisation import bags, mf, rescoring
 from freshrecall.models.channels.factorisation import machine as factorisation
 from freshrecall.models.channels.towers import training as tower_training
 from freshrecall.ops.testing.engines import shop_engine
-from freshrecall.state.jit.kernel import kernel
-
-triple_loss = kernel(factorisation.triple_loss.py_func)  # Python cannot call it as it is
 
 
 def assert_gradient(loss, values, gradient, step=4e-3):
@@ -60,7 +57,7 @@ def test_factorisation_machines(name):
     engine, _ = shop_engine(name, count=500)
     machine = engine.channels[name].machine
     fill(engine, machine.bags)
-    assert_bag_gradients(lambda: triple_loss(machine, 4, 1.5), machine.bags)
+    assert_bag_gradients(lambda: factorisation.triple_loss(machine, 4, 1.5), machine.bags)
 
 
 @pytest.mark.parametrize("name", ["nfm", "ncf"])
