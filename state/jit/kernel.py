@@ -12,6 +12,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import count
 from typing import Any, TypeVar, cast
 
 import numba
@@ -31,6 +32,7 @@ _OPTIONS = {
     "no_cfunc_wrapper": True,
 }
 _SCALAR_TYPES = {"int": numba.int64, "float": numba.float64, "bool": numba.boolean}
+_CHECKED_CALLS = 101  # typing arguments is slow, so the checked mode does it for this many calls, then one in this many
 
 
 def _annotations(dispatcher: Any) -> list[str]:
@@ -70,7 +72,8 @@ def long_kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """Compiles a small function into the kernels that call it. Python cannot call it."""
-    compile_inline = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+    # Checked code has so many branches that LLVM would take minutes over an inlined kernel.
+    compile_inline = numba.njit(forceinline=not CHECKED, no_cpython_wrapper=True, **_OPTIONS)
     return cast(Function, _widen_integers(compile_inline(function)))
 
 
@@ -93,10 +96,11 @@ def pinned(dispatcher: Function) -> Function:
 
     def first_call(*args: Any) -> Any:
         first = signature(args)
-        compiled = cast(Any, dispatcher).compile(first)
+        compiled, calls = cast(Any, dispatcher).compile(first), count()
 
         def checked(*args: Any) -> Any:
-            if signature(args) != first:
+            number = next(calls)
+            if (number < _CHECKED_CALLS or number % _CHECKED_CALLS == 0) and signature(args) != first:
                 raise TypeError(f"{dispatcher.__name__} is pinned to {first}, and was called with {signature(args)}")
             return compiled(*args)
 
