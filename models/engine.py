@@ -267,10 +267,11 @@ class Engine:
     def warm_up(self) -> None:
         """Compiles or loads every kernel, by using a tiny engine in every way, so that no later use causes a pause."""
         caps = dict.fromkeys(("max_users", "max_items", "max_features", "max_pairs", "retry_window"), 16)
-        tiny, ids = Engine(structs.replace(self.settings, **caps)), [str(n) for n in range(TICK)]
-        tiny.change([ItemRecord(name, {"a": name, "b": [0.5] * 8}) for name in ids[:32]])
-        tiny.answer([Request(user="1", items=["1"], filter={"a": 2})])
-        tiny.learn(Events(ids[: TICK // 2] * 2, ids, ids, [0] * TICK, ids))
+        tiny, ids = Engine(structs.replace(self.settings, **caps)), [str(n) for n in range(TICK - 32)]
+        tiny.learn(Events(ids[: len(ids) // 2] * 2, ids, ids, [0] * len(ids), ids))
+        # These end the tick, with every table over its cap.
+        tiny.change([ItemRecord(f"new {n}", {"a": n, "b": [0.5] * 8}) for n in range(32)])
+        tiny.answer([Request(user=ids[len(ids) // 2 - 1], items=["new 31"], filter={"a": 30})])
         tiny.store.users.compact(always=True)
         for channel in tiny.vector_channels:
             tiny.search(channel, tiny.query_vector(channel, _REQUEST), 1)
