@@ -11,6 +11,7 @@ from freshrecall.models.settings import ModelSettings
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.storage.migrations import migrated_entry
 from freshrecall.state.storage.saved import FORMAT_VERSION
+from freshrecall.streams.journal.header import SAME_BUILD
 
 MAGIC = b"FRJ"
 SPAN_NUMBER, OFFSET = np.dtype("<u2"), np.dtype("<i8")
@@ -104,7 +105,7 @@ def decode(value: bytes | None) -> Entry | None:
         return _decoder.decode(_encoder.encode(migrated_entry(body, version)))
     except (msgspec.DecodeError, KeyError) as error:
         raise FreshrecallError(
-            f"The journal has an entry that this release cannot read ({error}). Run the release that wrote it"
+            f"The journal has an entry that this build cannot read ({error}). {SAME_BUILD}"
         ) from error
 
 

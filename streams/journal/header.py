@@ -12,6 +12,8 @@ from freshrecall.state.storage.migrations import migrated_state
 from freshrecall.state.storage.saved import Saved
 from freshrecall.state.tables.arrays import Arrays
 
+SAME_BUILD = "Run the release that wrote it, with the same channel packages installed"
+
 
 class StateHeader(Struct, kw_only=True):
     """With no `journal`, the state came from a file or a notebook, and can seed a new deployment."""
@@ -32,4 +34,6 @@ def open_state(saved: Saved) -> tuple[StateHeader, Arrays]:
         header, arrays = migrated_state(saved)
         return msgspec.convert(header, StateHeader), arrays
     except (msgspec.DecodeError, KeyError) as error:
-        raise FreshrecallError(f"The saved state has a header that this release cannot read: {error}") from error
+        raise FreshrecallError(
+            f"The saved state has a header that this build cannot read ({error}). {SAME_BUILD}"
+        ) from error

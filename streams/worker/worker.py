@@ -165,6 +165,7 @@ class Worker:
 
     def _agree_on_settings(self, pipeline: Pipeline) -> None:
         from freshrecall.models.channels.registry import with_versions
+        from freshrecall.models.engine import Engine
         from freshrecall.streams.journal.replica import differences
 
         replica, mine = pipeline.replica, with_versions(self.settings.model)
@@ -176,6 +177,7 @@ class Worker:
                 "start one worker with --change-settings to change them on all workers and keep what was learned"
             )
         self._activity = "changing the model settings"
+        Engine(mine).warm_up()  # settings that cannot be built would stop every worker, so they are tried here first
         self._follower.append([Configure(mine)])
         appended = time.monotonic()
         self._run_until(pipeline, lambda: pipeline.watch.caught_up > appended)
