@@ -7,7 +7,7 @@ def test_my_channel(check):
 
 from __future__ import annotations
 
-import sys
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -15,7 +15,8 @@ from itertools import pairwise
 import numpy as np
 
 from freshrecall.models.channel_names import FALLBACK
-from freshrecall.models.records import CandidateList, Forget, ItemRecord, Request, Scalar, UserRecord
+from freshrecall.models.channels.search import Search
+from freshrecall.models.records import Forget, ItemRecord, Request, Scalar, UserRecord
 from freshrecall.models.settings import Profile
 from freshrecall.ops.testing.engines import (
     TIGHT,
@@ -71,8 +72,9 @@ def its_list_is_unseen_distinct_ordered_and_its_own(name: str) -> None:
     seen = {entry.item for entry in engine.history("shopper-7", _EVENTS) if entry.kind == "positive"}
     _require(len(set(answer.items) - seen) == 30, "a list of 30 does not hold 30 distinct, unseen items")
     _require(answer.scores == sorted(answer.scores, reverse=True), "the scores are not in order")
-    _require(answer.scores[0] > answer.scores[-1], "`describe` gives every candidate the same score")
     proposer = name if engine.channels[name].proposals else FALLBACK
+    scores = {score for score, sources in zip(answer.scores, answer.sources, strict=True) if proposer in sources}
+    _require(len(scores) > 1, "`describe` gives every candidate the same score")
     _require(answer.sources[0] == (proposer,), f"the best candidate is from {answer.sources[0]}")
 
 
@@ -105,20 +107,20 @@ def the_state_depends_only_on_the_order_of_records(name: str) -> None:
 
 
 @_check
-def threads_make_the_lists_that_one_thread_does(name: str) -> None:
+def threads_share_no_scratch(name: str) -> None:
+    """Another thread makes a whole list between each `propose` and its `describe`."""
     engine, _ = shop_engine(name, count=_EVENTS)
+    channel, users, asking = engine.channels[name], engine.user_ids()[:20], threading.current_thread()
+    expected, describe = engine.lists(users, Profile(channels=(name,))), channel.describe
+    with ThreadPoolExecutor(1) as other_thread:
 
-    def lists(user: str) -> list[CandidateList]:
-        return engine.answer([Request(user=user), Request(user=user, channels=[name], filter={"category": "toys"})])
+        def describe_late(search: Search) -> None:
+            if threading.current_thread() is asking:
+                other_thread.submit(ask, engine, "shopper-150").result()
+            describe(search)
 
-    users, interval = engine.user_ids(), sys.getswitchinterval()
-    expected = list(map(lists, users))
-    sys.setswitchinterval(1e-6)  # seconds, so that threads take turns within a list
-    try:
-        with ThreadPoolExecutor(4) as threads:
-            _require(list(threads.map(lists, users * 3)) == expected * 3, "threads share some scratch")
-    finally:
-        sys.setswitchinterval(interval)
+        channel.describe = describe_late  # type: ignore[method-assign]
+        _require(engine.lists(users, Profile(channels=(name,))) == expected, "another thread's list changed this one")
 
 
 @_check
@@ -138,13 +140,17 @@ def no_feature_value_gives_a_nan(name: str) -> None:
 def nothing_refers_to_a_forgotten_user(name: str) -> None:
     """A field or an array that holds users' rows must be named `user`, or end in `users`, for this to find it."""
     engine, _ = shop_engine(name, count=_EVENTS)
-    row = engine.store.users.find("shopper-7")
-    engine.change([Forget("shopper-7")])
+    forgotten = engine.user_ids()[::2]
+    rows = engine.store.users.rows(forgotten)
+    engine.change(list(map(Forget, forgotten)))
     for stored, array in engine.arrays().items():
         if owner_of(stored) == name:
             users = array["user"] if "user" in (array.dtype.names or ()) else array
             refers = (users is not array or stored.endswith("users")) and users.dtype.kind in "iu"
-            _require(not (refers and row in users), f"{stored} still names the user; clear it in `drop_users`")
+            _require(
+                not (refers and np.isin(users, rows).any()),
+                f"{stored} still names a forgotten user; clear it in `drop_users`",
+            )
 
 
 @_check

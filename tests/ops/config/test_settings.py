@@ -131,3 +131,26 @@ def test_the_manual_lists_every_setting_as_it_is_and_its_example_loads(toml):
     assert text == settings_page.page(), "run `python -m tests.ops.config.settings_page`"
     example = text.partition("```toml\n")[2].partition("```")[0]
     assert load("--config", toml(example)).profile("groceries").max_per_category == 5
+
+
+def test_a_channels_settings_come_from_every_source_and_its_defaults_are_left_out(tmp_path):
+    (tmp_path / "a.toml").write_text("[model.itemcf]\nwindow = 6\nshrink = 6\n\n[model.content]\nseeds = 12\n")
+    args = argparse.Namespace(config=tmp_path / "a.toml", set=["model.itemcf.damping=0.5"])
+    settings = load_settings(args, {"FRESHRECALL_MODEL_TWO_TOWER_LEARNING_RATE": "0.1"})
+    expected = {"itemcf": {"window": 6, "damping": 0.5}, "two_tower": {"learning_rate": 0.1}}
+    assert settings.model.channel_configs == expected
+    assert settings_from(settings.as_table()) == settings
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("model.itemcf.windw", 3, "did you mean `model.itemcf.window`"),
+        ("model.itemcf.window", 25, "`model.itemcf.window`: expected `int` <= 24"),
+        ("model.itemfc.window", 3, "did you mean `model.itemcf`"),
+        ("model.channel_configs", {}, "there is no setting"),
+    ],
+)
+def test_a_wrong_setting_of_a_channel_is_named(key, value, message):
+    with pytest.raises(FreshrecallError, match=message):
+        settings_from({key: value})
