@@ -84,7 +84,12 @@ def test_a_ranker_gets_lists_by_topic_http_request_and_profile(deployment, shell
         again = call(worker, "/candidates", {"user": "shopper-0", "k": 5, "ts": answer["ts"]}).json
         assert (answer["items"], answer["scores"]) == (again["items"], again["scores"])
 
-    for groceries in values(shell(*blocks("rankers.md", "Profiles", "sh"))):
+    asked, first_pushed = values(shell(*blocks("rankers.md", "Profiles", "sh")))
+    assert 0 < len(first_pushed["items"]) <= 10  # it may be older than the catalogue, and so know no categories
+    deployment.send([{"user": "shopper-0", "item": next(iter(seen))}])
+    worker.wait(events=3001, lag=0)
+    pushed = deployment.lists()["shopper-0"]
+    for groceries in (asked, deployment.lists("candidates.groceries")["shopper-0"]):
         categories = [str(features[item]["category"]) for item in groceries["items"]]
         assert 0 < len(categories) <= 10
         assert max(map(categories.count, categories)) <= 2

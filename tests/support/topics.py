@@ -1,8 +1,11 @@
-"""A deployment's topics, for tests that run no worker."""
+"""A deployment's topics, as tests make and remake them."""
+
+from confluent_kafka.admin import AdminClient, NewTopic
 
 from freshrecall.streams.kafka.cluster import Cluster
 from freshrecall.streams.kafka.settings import KafkaSettings
 from freshrecall.streams.kafka.topics import topic_names
+from tests.support.workers import wait_for
 
 
 def with_topics(deployment, partitions=1):
@@ -12,3 +15,14 @@ def with_topics(deployment, partitions=1):
     cluster.connect(60)
     cluster.create_missing(topic_names(settings))
     return settings
+
+
+def admin(deployment):
+    return AdminClient({"bootstrap.servers": deployment.brokers})
+
+
+def remake(deployment, role, partitions):
+    client, topic = admin(deployment), deployment.topic(role)
+    client.delete_topics([topic])[topic].result()
+    wait_for(lambda: client.create_topics([NewTopic(topic, partitions)])[topic].exception() is None, f"{topic} to go")
+    wait_for(lambda: client.list_topics(topic, 30).topics[topic].partitions)

@@ -9,10 +9,10 @@ from contextlib import closing
 
 import pytest
 from confluent_kafka import OFFSET_END, Consumer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewTopic
 
 from tests.support.chaos import damage_checkpoints, processes_of
 from tests.support.clicks import clicks
+from tests.support.topics import admin, remake
 from tests.support.workers import START_SECONDS, wait_for
 
 
@@ -22,22 +22,11 @@ def one_channel(monkeypatch):
     monkeypatch.setenv("FRESHRECALL_CHANNELS", "itemcf")
 
 
-def admin(deployment):
-    return AdminClient({"bootstrap.servers": deployment.brokers})
-
-
 def expire(deployment, role, partition=0):
     """Does what retention does, at once."""
     client = admin(deployment)
     for answer in client.delete_records([TopicPartition(deployment.topic(role), partition, OFFSET_END)]).values():
         answer.result()
-
-
-def remake(deployment, role, partitions):
-    client, topic = admin(deployment), deployment.topic(role)
-    client.delete_topics([topic])[topic].result()
-    wait_for(lambda: client.create_topics([NewTopic(topic, partitions)])[topic].exception() is None, f"{topic} to go")
-    wait_for(lambda: client.list_topics(topic, 30).topics[topic].partitions)
 
 
 def test_sigterm_checkpoints_and_a_restart_resumes_and_replaces_lists_withdrawn_meanwhile(deployment):
