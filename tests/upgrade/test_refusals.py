@@ -7,6 +7,8 @@ import pytest
 
 from freshrecall.ops.notebook import Recommender
 from tests.support.programs import run
+from tests.support.released import freshrecall
+from tests.support.topics import remake
 from tests.upgrade.stage import Stage
 
 pytestmark = pytest.mark.slow
@@ -60,3 +62,17 @@ def test_a_release_refuses_the_files_of_this_build_by_their_format_version(stage
     worker = stage.restored(snapshot)
     assert NAMES_THE_FORMAT.search(stage.launch(worker, released=True).refusal()), worker.log()[-4000:]
     stage.launch(worker).wait(events=every_channel.survey["counts"]["events"])  # the refusal did it no harm
+
+
+def test_the_documented_way_back_to_a_release_loses_nothing(stage, every_channel, tmp_path):
+    (worker,) = stage.start_released(stage.seeded(every_channel.replayed))
+    stage.play(worker)
+    snapshot = stage.checkpoint(worker, tmp_path / "before")
+    stage.play(worker)
+    assert worker.stop() == 0
+    stage.play(*stage.start(worker))
+    assert worker.stop() == 0
+
+    remake(stage.deployment, "journal", 1)
+    freshrecall("restore", snapshot, "--replace", "--data-dir", worker.data_dir, python=stage.release.python)
+    stage.play(*stage.start_released(worker))  # which holds it to every event of all four rounds
