@@ -62,7 +62,7 @@ def _leaves(column: Any) -> list[Any]:
 def _arrow_errors() -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, OverflowError) as error:
+    except (pa.ArrowException, OSError, OverflowError, UnicodeError) as error:
         raise FreshrecallError(f"it cannot be read as Parquet: {error}") from None
 
 
@@ -87,11 +87,22 @@ def _values(array: Any) -> list[Any]:
         return _converted(array, int)  # perhaps ids, too long for a float
     if types.is_floating(dtype) or types.is_decimal(dtype):
         return [None if value != value else value for value in array.cast(pa.float64()).to_pylist()]
-    if types.is_binary(dtype) or types.is_large_binary(dtype) or types.is_fixed_size_binary(dtype):
-        return _converted(array, lambda value: value.decode(errors="surrogateescape"))
+    if _is_binary(dtype):
+        return _converted(array, _text)
+    if (types.is_list(dtype) or types.is_large_list(dtype)) and _is_binary(dtype.value_type):
+        return _converted(array, lambda values: [_text(value) for value in values if value is not None])
     if dtype == pa.uuid():
         return _converted(array, str)
     return list(array.to_pylist(maps_as_pydicts="lossy" if types.is_nested(dtype) else None))
+
+
+def _is_binary(dtype: Any) -> bool:
+    """Hive and older Spark write text so."""
+    return bool(types.is_binary(dtype) or types.is_large_binary(dtype) or types.is_fixed_size_binary(dtype))
+
+
+def _text(value: bytes) -> str:
+    return value.decode(errors="surrogateescape")  # so that a bad byte costs only its own row
 
 
 def _converted(array: Any, convert: Callable[[Any], Any]) -> list[Any]:

@@ -185,7 +185,7 @@ def check_record(fields: Mapping[str, Any], name: str) -> Change | Request:
             fields[key] = id_text(fields.get(key), key)
     try:
         wire = msgspec.convert(fields, WIRE_TYPES[name], strict=name != "request")  # k may be 20.0 or "20"
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise BadRecord("bad_request" if name == "request" else "wrong_type", str(error).replace("$.", "")) from None
     if isinstance(wire, WireRequest):
         return _request(wire)

@@ -5,6 +5,7 @@ import pyarrow as pa
 import pytest
 
 from freshrecall.models.records import NO_TIME, ItemRecord
+from freshrecall.state.errors import FreshrecallError
 
 
 @pytest.mark.parametrize(
@@ -32,3 +33,15 @@ def test_nested_structs_are_columns_and_a_saved_index_is_not(read):
         ItemRecord("1", {"size.shoe.eu": 42, "size.shoe.us": 9, "size.fit": "wide"}),
         ItemRecord("2", {}),
     ]
+
+
+def test_text_stored_as_bytes_is_text_and_a_bad_byte_costs_its_own_row(read):
+    tags, hidden = [[b"red", None], [b"\xff"], [b"blue"]], [b"true", b"true", b"\xff"]
+    records, summary = read(pa.table({"item": ["a", "b", "c"], "tags": tags, "hidden": hidden}))
+    assert records == [ItemRecord("a", {"tags": ["red"]}, hidden=True)]
+    assert summary.causes == {"bad_feature": 1, "wrong_type": 1}
+
+
+def test_a_string_column_that_is_not_utf8_is_refused_by_name(read):
+    with pytest.raises(FreshrecallError, match=r"log\.csv.*utf-8"):
+        read(pa.table({"user": ["u"], "item": pa.array([b"\xff"]).view(pa.string())}))
