@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from html import escape
+from itertools import chain, cycle
 from typing import NamedTuple
 
 from freshrecall.models.channel_names import BLEND
@@ -75,10 +76,10 @@ def overview(report: Report) -> str:
 
 
 def as_text(report: Report) -> str:
-    lines = [overview(report)]
+    lines, width = [overview(report)], max(map(len, report.systems)) + 1
     for table in tables(report):
-        lines += ["", f"{table.title}: {table.note}", " " * 10 + "".join(f"{name:>13}" for name in table.columns)]
-        lines += [f"{name:<10}" + "".join(f"{value:>13.4f}" for value in row) for name, row in table.rows.items()]
+        lines += ["", f"{table.title}: {table.note}", " " * width + "".join(f"{name:>13}" for name in table.columns)]
+        lines += [name.ljust(width) + "".join(f"{value:>13.4f}" for value in row) for name, row in table.rows.items()]
     return "\n".join(lines)
 
 
@@ -144,7 +145,7 @@ def _chart(report: Report) -> str:
     labels = _period_labels(report)
     for n in range(0, count, math.ceil(count / MAX_TIME_LABELS)):
         parts.append(f'<text x="{x(n)}" y="{HEIGHT - 8}" text-anchor="middle" fill="var(--soft)">{labels[n]}</text>')
-    colours = dict(zip(curves, ["var(--ink)", *COLOURS.split()], strict=False))
+    colours = dict(zip(curves, chain(["var(--ink)"], cycle(COLOURS.split())), strict=False))
     label_y = float(HEIGHT)
     for name, curve in sorted(curves.items(), key=lambda pair: pair[1][-1]):
         points = " ".join(f"{x(n)},{y(recall)}" for n, recall in enumerate(curve))
