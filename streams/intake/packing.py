@@ -24,9 +24,8 @@ def pack(
     records: list[JournalRecord] = []
     rejects: list[Reject] = []
     start = 0
-    for is_catalog, run in groupby(
-        np.array([buffer.is_catalog for buffer in batch.buffers])[batch.buffer_numbers].tolist()
-    ):
+    from_catalog = np.array([buffer.is_catalog for buffer in batch.buffers])[batch.buffer_numbers]
+    for is_catalog, run in groupby(from_catalog.tolist()):
         stop = start + len(list(run))
         decoded = decoder.decode(values[start:stop], now, times[start:stop], "catalog" if is_catalog else "event")
         rejects += [reject._replace(position=start + reject.position) for reject in decoded.rejects]

@@ -108,9 +108,8 @@ class Producer:
             for key in keys:
                 if acks.failure:
                     raise acks.failure
-                produce(
-                    topic, values[queued], key, BY_KEY, report
-                )  # keyword arguments would cost a seventh of the rate
+                # Keyword arguments would cost a seventh of the rate.
+                produce(topic, values[queued], key, BY_KEY, report)
                 queued += 1
         except BufferError:
             pass
