@@ -74,5 +74,6 @@ def test_the_documented_way_back_to_a_release_loses_nothing(stage, every_channel
     assert worker.stop() == 0
 
     remake(stage.deployment, "journal", 1)
-    freshrecall("restore", snapshot, "--replace", "--data-dir", worker.data_dir, python=stage.release.python)
+    worker.data_dir.rename(tmp_path / "upgraded")
+    freshrecall("restore", snapshot, "--data-dir", worker.data_dir, python=stage.release.python)
     stage.play(*stage.start_released(worker))  # which holds it to every event of all four rounds
