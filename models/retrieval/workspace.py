@@ -6,6 +6,7 @@ A list is made in four steps: `begin` a query, `fill_pool` from the channels, `c
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -74,6 +75,8 @@ class Workspace:
             )
             self.searches.append(Search(channel.name, inlet._replace(channel=n), inputs, floors, self.scores[n]))
             self.searches[n].scratch = channel.new_scratch()
+        self._propose = [partial(one.propose, search) for one, search in zip(channels, self.searches, strict=True)]
+        self._describe = [partial(one.describe, search) for one, search in zip(channels, self.searches, strict=True)]
 
     def set_profile(self, profile: Profile) -> None:
         if profile is not self._profile:
@@ -104,14 +107,13 @@ class Workspace:
 
     def fill_pool(self, plan: Plan) -> None:
         """The channels propose, and then describe. The blend scores, unless one channel is asked alone."""
-        channels, searches = self._channels, self.searches
         for n, count in plan.proposals:
-            channels[n].propose(searches[n], count)
+            self._propose[n](count)
         if plan.alone is not None:
-            channels[plan.alone].describe(searches[plan.alone])
+            self._describe[plan.alone]()
             return
-        for n, _ in plan.proposals:
-            channels[n].describe(searches[n])
+        for describe in self._describe:
+            describe()
         self._blend.user.describe(self.pool, self._user_inputs)
         self._blend.score(self.pool, self.inputs, self._layers, self._blend_scores)
 
