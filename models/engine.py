@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import repeat
+from itertools import compress, repeat
 from struct import pack_into
 from typing import Literal
 
@@ -171,6 +171,9 @@ class Engine:
 
     def knows_user(self, user: str) -> bool:
         return self.store.users.find(user) > 0
+
+    def known_users(self, users: Sequence[str]) -> list[str]:
+        return list(compress(users, self.store.users.rows(users).tolist()))
 
     def knows_item(self, item: str) -> bool:
         return self.store.items.find(item) > 0

@@ -89,7 +89,7 @@ class RankerRoutes:
 
     async def recent_users(self, _: web.Request) -> web.Response:
         recent = list(dict.fromkeys(self._worker.recent_users))
-        return json_response(m.RecentUsers(await self._read(lambda engine: list(filter(engine.knows_user, recent)))))
+        return json_response(m.RecentUsers(await self._read(lambda engine: engine.known_users(recent))))
 
     async def _read(self, function: Callable[[Engine], T]) -> T:
         # A model that is still loading would give wrong lists. One that has lost Kafka is only getting older,

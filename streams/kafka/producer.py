@@ -89,12 +89,18 @@ class Producer:
         return Acks(self._fail)
 
     def send(
-        self, topic: str, value: bytes | None, key: str | bytes | None = None, acks: Acks | None = None, **more: Any
+        self,
+        topic: str,
+        value: bytes | None,
+        key: str | bytes | None = None,
+        acks: Acks | None = None,
+        partition: int = BY_KEY,
+        **more: Any,
     ) -> None:
         acks = acks or self._ungrouped
         acks.sent += 1
         try:
-            self._client.produce(topic, value, key, on_delivery=acks.report, **more)
+            self._client.produce(topic, value, key, partition, acks.report, **more)
         except KafkaException as error:
             raise acks.fail(error.args[0], topic) from None
 

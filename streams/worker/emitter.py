@@ -16,7 +16,7 @@ from itertools import chain, islice
 
 import msgspec
 
-from freshrecall.models.records import CandidateList, Events, Forget, ItemRecord
+from freshrecall.models.records import Events, Forget, ItemRecord
 from freshrecall.models.settings import Profile
 from freshrecall.streams.clock import now_ms
 from freshrecall.streams.journal.engine_lock import Slicer
@@ -44,7 +44,7 @@ class Delivery:
 
     parts: list[OwedLists]
     acks: Acks
-    lists: list[CandidateList] = field(default_factory=list)
+    sent: list[tuple[str, list[str]]] = field(default_factory=list)  # each list's user and items
     acknowledged: float = 0.0  # the monotonic time at which the broker had them all
     overtaken: set[str] = field(default_factory=set)  # users with later events in another worker's blocks
     withdrawn: list[set[str]] = field(default_factory=list)  # items, by block
@@ -127,13 +127,13 @@ class Emitter:
 
         with self._slicer.holding(len(users)):
             engine, now = self._replica.engine, now_ms()
-            known = list(filter(engine.knows_user, users))
+            known = engine.known_users(users)
             made = {topic: engine.lists(known, profile, now) for topic, profile in self._profiles.items()}
         forgotten = set(users).difference(known)
         for topic, lists in made.items():
-            delivery.lists += lists
-            for candidates in lists:
-                self._producer.send(topic, self._encode(candidates), candidates.user, delivery.acks)
+            for user, candidates in zip(known, lists, strict=True):
+                delivery.sent.append((user, candidates.items))
+                self._producer.send(topic, self._encode(candidates), user, delivery.acks)
             for user in forgotten:
                 self._producer.send(topic, None, user, delivery.acks)
 
@@ -169,7 +169,7 @@ class Emitter:
         stale = delivery.overtaken
         if delivery.withdrawn:
             items = set().union(*delivery.withdrawn)
-            stale |= {sent.user for sent in delivery.lists if sent.user and not items.isdisjoint(sent.items)}
+            stale |= {user for user, listed in delivery.sent if not items.isdisjoint(listed)}
         for part in delivery.parts:
             self._in_flight -= len(part.users)
             again = []
