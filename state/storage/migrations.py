@@ -15,6 +15,7 @@ import msgspec
 
 from freshrecall.state.storage import format_2
 from freshrecall.state.storage.saved import FORMAT_VERSION, Document, LazyArrays, Saved
+from freshrecall.state.tables.arrays import Arrays
 
 
 class _Step(NamedTuple):
@@ -31,11 +32,12 @@ def _steps_after(version: int) -> list[_Step]:
     return [_STEPS[target] for target in range(version + 1, FORMAT_VERSION + 1)]
 
 
-def migrated_state(saved: Saved) -> tuple[Document, LazyArrays]:
+def migrated_state(saved: Saved) -> tuple[Document, Arrays]:
     """The header and arrays in today's format. No array is read until it is asked for."""
     header: Document = msgspec.msgpack.decode(saved.header, type=Document)
-    arrays = LazyArrays(saved)
+    arrays: Arrays = saved
     for step in _steps_after(saved.version):
+        arrays = LazyArrays(arrays)
         step.state(header, arrays)
     return header, arrays
 

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.tables.arrays import Array, Arrays, raw_bytes
-from freshrecall.state.tables.inventory import missing_array
+from freshrecall.state.tables.inventory import Incoming, StoredArrays, missing_array
 
 FORMAT_VERSION = 2  # of checkpoints, snapshots and journal entries alike
 PAGE_BYTES = 64 * 1024  # small enough that storing one holds the GIL for tens of microseconds
@@ -54,7 +54,7 @@ class ArraySpec(Struct, frozen=True):
         return self.dtype.itemsize * math.prod(self.shape)
 
 
-class Saved(Arrays):
+class Saved(StoredArrays):
     """A mapping that reads an array each time that it is asked for one."""
 
     def __init__(
@@ -78,10 +78,16 @@ class Saved(Arrays):
     def nbytes(self) -> int:
         return sum(spec.nbytes for spec in self.specs.values())
 
-    def __getitem__(self, name: str) -> Array:
-        array = np.empty(self.specs[name].shape, self.specs[name].dtype)
+    def incoming(self, name: str) -> Incoming:
+        return Incoming(self.specs[name].dtype, self.specs[name].shape, partial(self._read_into, name))
+
+    def _read_into(self, name: str, array: Array) -> None:
         for target, page in zip(pages_of(raw_bytes(array)), self.pages(name), strict=True):
             target[:] = page
+
+    def __getitem__(self, name: str) -> Array:
+        array = np.empty(self.specs[name].shape, self.specs[name].dtype)
+        self._read_into(name, array)
         return array
 
     def __contains__(self, name: object) -> bool:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,6 +16,21 @@ from freshrecall.state.tables.arrays import Array, Arrays, Shape, raw_bytes, zer
 RowsInUse = Callable[[], int]  # how many leading rows of an array hold anything
 
 _REMEDY = "Open it with the build, and the channel packages, that wrote it"
+
+
+class Incoming(NamedTuple):
+    """A saved array on its way into a state."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    copy_to: Callable[[Array], None]  # takes an array of that type and shape
+
+
+class StoredArrays(Arrays):
+    """Arrays on disk. They are read straight into place: a copy in between would double the page faults of a start."""
+
+    @abstractmethod
+    def incoming(self, name: str) -> Incoming: ...
 
 
 def owner_of(name: str) -> str:
@@ -62,14 +79,14 @@ class Inventory:
     def add(self, name: str, shape: Shape, dtype: DTypeLike = np.float32, used: RowsInUse | None = None) -> Array:
         """A new array of zeros. If it has `used`, a saved one may have more rows than `shape`."""
         shape = (shape,) if isinstance(shape, int) else shape
-        saved = self.saved(name) if self.is_restored(name) else None
+        saved = self._incoming(name)
         # When a cap was lowered, the saved rows keep their numbers and the cap's room comes on top.
-        extra = len(saved) if saved is not None and used else 0
+        extra = saved.shape[0] if saved is not None and used else 0
         return self._keep(name, zeros((shape[0] + extra, *shape[1:]), dtype), used, saved)
 
     def adopt(self, name: str, array: Array, used: RowsInUse | None = None) -> Array:
         """Makes an existing array part of the state. Saved values replace its own."""
-        return self._keep(name, array, used, self.saved(name) if self.is_restored(name) else None)
+        return self._keep(name, array, used, self._incoming(name))
 
     def finish(self) -> None:
         """Call it once all arrays are created. Refuses saved ones that are left over, and lets go of the rest."""
@@ -83,16 +100,25 @@ class Inventory:
         """The rows in use of every array."""
         return {name: array[: used()] if used else array for name, (array, used) in self._arrays.items()}
 
-    def _keep(self, name: str, array: Array, used: RowsInUse | None, saved: Array | None) -> Array:
+    def _incoming(self, name: str) -> Incoming | None:
+        if not self.is_restored(name):
+            return None
+        if isinstance(self._saved, StoredArrays) and name in self._saved:
+            return self._saved.incoming(name)
+        saved = self.saved(name)
+        return Incoming(saved.dtype, saved.shape, lambda target: np.copyto(raw_bytes(target), raw_bytes(saved)))
+
+    def _keep(self, name: str, array: Array, used: RowsInUse | None, saved: Incoming | None) -> Array:
         if name in self._arrays:
             raise FreshrecallError(f"Two arrays are named {name}")
         if saved is not None:
-            rows_fit = len(saved) <= len(array) if used else len(saved) == len(array)
+            rows = saved.shape[0]
+            rows_fit = rows <= len(array) if used else rows == len(array)
             if (saved.dtype, saved.shape[1:]) != (array.dtype, array.shape[1:]) or not rows_fit:
                 raise FreshrecallError(
                     f"The saved array {name} ({saved.dtype}, {saved.shape}) does not fit this build's "
                     f"({array.dtype}, {array.shape}). {_REMEDY}"
                 )
-            raw_bytes(array[: len(saved)])[:] = raw_bytes(saved)
+            saved.copy_to(array[:rows])
         self._arrays[name] = array, used
         return array
