@@ -31,25 +31,12 @@ from freshrecall.models.pool.filters import Filters
 from freshrecall.models.records import CandidateList, Request
 from freshrecall.models.retrieval.listing import append_fillers, choose, keep_fillers, new_listing
 from freshrecall.models.retrieval.plan import Plan
+from freshrecall.models.retrieval.sources import SourceNames
 from freshrecall.models.settings import Profile
 from freshrecall.models.store.catalogue import Catalogue
 from freshrecall.models.store.features import facet_name
 from freshrecall.models.store.shared import Store
 from freshrecall.state.tables.arrays import zeros
-
-_SOURCES_KEPT = 1 << 16
-
-
-class _SourceNames(dict[int, tuple[str, ...]]):
-    """From a candidate's bits to its channels' names, filled as combinations turn up."""
-
-    def __init__(self, names: Sequence[str]) -> None:
-        self._names = names
-
-    def __missing__(self, bits: int) -> tuple[str, ...]:
-        if len(self) > _SOURCES_KEPT:
-            self.clear()
-        return self.setdefault(bits, tuple(name for n, name in enumerate(self._names) if bits >> n & 1))
 
 
 class Workspace:
@@ -66,7 +53,7 @@ class Workspace:
         self._user_features = store.user_tokens.spans["size"]
 
         names, inlet = [channel.name for channel in channels], new_inlet(store, self.pool, self._eligibility)
-        self._source_names, self._fallback = _SourceNames(names), names.index(FALLBACK)
+        self._source_names, self._fallback = SourceNames(names), names.index(FALLBACK)
         self.searches: list[Search] = []
         for n, channel in enumerate(channels):
             inputs, floors = (
@@ -129,22 +116,14 @@ class Workspace:
         """Turns the entries of these users' lists from rows into ids."""
         entries, names, seq = self.listing.entries, self._store.item_names, self._store.seq
         items, because, sources, scores = (column[: len(sizes) * k].reshape(-1, k) for column in entries)
-        columns = names.take(items).tolist(), scores.tolist(), sources.tolist(), names.take(because).tolist()
-        lists, named = [], self._source_names.__getitem__
-        for user, size, *row in zip(users, sizes, *columns, strict=True):
-            ids, values, bits, reasons = row if size == k else [column[:size] for column in row]
-            lists.append(
-                CandidateList(
-                    user=user,
-                    request=request,
-                    seq=seq,
-                    ts=ts,
-                    items=ids,
-                    scores=values,
-                    sources=list(map(named, bits)),
-                    because=reasons,
-                )
-            )
+        columns = names.take(items), scores, self._source_names.of(sources), names.take(because)
+        lists = [
+            CandidateList(user=user, request=request, seq=seq, ts=ts, items=ids, scores=values, sources=by, because=why)
+            for user, ids, values, by, why in zip(users, *map(np.ndarray.tolist, columns), strict=True)
+        ]
+        for one, size in zip(lists, sizes, strict=True):
+            if size < k:
+                del one.items[size:], one.scores[size:], one.sources[size:], one.because[size:]
         return lists
 
     def _top_up(self, size: int, k: int) -> int:

@@ -105,7 +105,7 @@ class Producer:
             raise acks.fail(error.args[0], topic) from None
 
     def send_many(self, topic: str, keys: Sequence[str], values: Sequence[bytes], acks: Acks) -> int:
-        """Queues messages until the queue is full, and gives how many.
+        """Queues messages until the queue is full, if it has a limit, and gives how many.
 
         Raises as soon as one of the group has failed, so that later messages do not overtake a lost one.
         """

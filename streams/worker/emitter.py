@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, islice
+from operator import attrgetter
 
 import msgspec
 
@@ -131,9 +132,8 @@ class Emitter:
             made = {topic: engine.lists(known, profile, now) for topic, profile in self._profiles.items()}
         forgotten = set(users).difference(known)
         for topic, lists in made.items():
-            for user, candidates in zip(known, lists, strict=True):
-                delivery.sent.append((user, candidates.items))
-                self._producer.send(topic, self._encode(candidates), user, delivery.acks)
+            delivery.sent += zip(known, map(attrgetter("items"), lists), strict=True)
+            self._producer.send_many(topic, known, list(map(self._encode, lists)), delivery.acks)
             for user in forgotten:
                 self._producer.send(topic, None, user, delivery.acks)
 
