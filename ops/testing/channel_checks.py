@@ -109,9 +109,10 @@ def the_state_depends_only_on_the_order_of_records(name: str) -> None:
 @_check
 def threads_share_no_scratch(name: str) -> None:
     """Another thread makes a whole list between each `propose` and its `describe`."""
-    engine, _ = shop_engine(name, count=_EVENTS)
+    undisturbed, _ = shop_engine(name, count=_EVENTS)
+    engine = engine_with(name, saved=undisturbed.arrays())  # it has no workspace yet, which would bind `describe`
     channel, users, asking = engine.channels[name], engine.user_ids()[:20], threading.current_thread()
-    expected, describe = engine.lists(users, Profile(channels=(name,))), channel.describe
+    expected, describe = undisturbed.lists(users, Profile(channels=(name,))), channel.describe
     with ThreadPoolExecutor(1) as other_thread:
 
         def describe_late(search: Search) -> None:
