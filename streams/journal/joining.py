@@ -120,7 +120,7 @@ class Joining:
             raise NeedsSnapshot(f"{have}, but the journal {self._topic} began from {began}")
         if seed:
             level = logging.WARNING if seed.journal else logging.INFO
-            log.log(level, "the journal %s is new, and begins from this worker's %d records", self._topic, start.seq)
+            log.log(level, "the journal %s begins from this worker's %d records", self._topic, start.seq)
         replica = seed or Replica(StateHeader(settings=start.settings))
         replica.model = start.model
         replica.journal, replica.position, replica.offsets = self._topic_id, position + 1, dict(start.offsets)
