@@ -13,7 +13,7 @@ from freshrecall.models.store.shared import CONTEXT, Store, Tables
 from freshrecall.state.jit.kernel import inlined, kernel, pinned
 from freshrecall.state.jit.simd import LANES
 from freshrecall.state.tables.arrays import Array, record, zeros
-from freshrecall.state.tables.history import item_of, seconds_of
+from freshrecall.state.tables.history import copy_newest
 from freshrecall.state.tables.ragged import row_of
 
 POOL_SIZE = 4 * MAX_K
@@ -77,11 +77,8 @@ def begin_query(pool: Pool, eligibility: Eligibility, tables: Tables, user: int,
     begin_rules(eligibility, tables, user, now)
     query, entries = pool.query[0], row_of(tables.seen, user)
     query.now, query.user, query.size = now, user, 0
-    query.length, query.depth = len(entries), min(len(entries), CONTEXT)
+    query.length, query.depth = len(entries), copy_newest(entries, now // 1000, pool.seeds, pool.ages)
     query.idle = max(now - tables.users[user].ms, 0) / 1000 if len(entries) else 0
-    for back in range(query.depth):
-        entry = entries[len(entries) - 1 - back]
-        pool.seeds[back], pool.ages[back] = item_of(entry), max(now // 1000 - seconds_of(entry), 0)
     return int(query.depth)
 
 

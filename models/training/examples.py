@@ -22,7 +22,7 @@ from freshrecall.models.training.sampling import (
 )
 from freshrecall.state.jit.kernel import inlined, kernel
 from freshrecall.state.tables.arrays import Array, record, zeros
-from freshrecall.state.tables.history import item_of, position, seconds_of
+from freshrecall.state.tables.history import copy_newest, position
 from freshrecall.state.tables.ragged import row_of
 
 NEGATIVES = 4
@@ -90,10 +90,7 @@ def write_example(
     clock.steps += 1
     row.user, row.item, row.weight, row.step, row.repeat = user, item, weight, clock.steps, repeat
     row.ms, row.late_ms, row.catalogue = clock.ms, clock.ms - ms, clock.top_item
-    row.length, row.depth = len(earlier), min(len(earlier), CONTEXT)
-    for back in range(row.depth):
-        entry = earlier[len(earlier) - 1 - back]
-        out.context[n, back], out.ages[n, back] = item_of(entry), max(ms // 1000 - seconds_of(entry), 0)
+    row.length, row.depth = len(earlier), copy_newest(earlier, ms // 1000, out.context[n], out.ages[n])
     out.context[n, row.depth :] = 0
     out.ages[n, row.depth :] = 0
     row.share = count_positive(sampler, tables, item)

@@ -40,6 +40,16 @@ def position(entries: Array, item: int) -> int:
 
 
 @inlined
+def copy_newest(entries: Array, seconds: int, items: Array, ages: Array) -> int:
+    """Writes as many items as fit, newest first, and their ages at that time. Returns how many."""
+    count = min(len(entries), len(items))
+    for back in range(count):
+        entry = entries[len(entries) - 1 - back]
+        items[back], ages[back] = item_of(entry), max(seconds - seconds_of(entry), 0)
+    return count
+
+
+@inlined
 def _close_gap(entries: Array, start: int, count: int) -> None:
     target, source = entries[start:], entries[start + count :]
     for at in range(len(source)):
