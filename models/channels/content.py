@@ -31,11 +31,11 @@ from freshrecall.models.channels.vector import (
 from freshrecall.models.nn.embeddings import WIDTH, add_random_signs, prefetch_vector
 from freshrecall.models.nn.linalg import add_scaled, dot, set_scaled
 from freshrecall.models.pool.candidates import NEW_ITEM, Inlet, Pool, offer
-from freshrecall.models.store.features import MAX_TOKENS, TOKEN, ParsedFeatures, facet_name
-from freshrecall.models.store.shared import CONTEXT
+from freshrecall.models.store.features import MAX_TOKENS, ParsedFeatures, facet_name
+from freshrecall.models.store.shared import CONTEXT, prefetch_tokens
 from freshrecall.models.training.examples import Examples
 from freshrecall.state.jit.kernel import f32, inlined, kernel, pinned
-from freshrecall.state.jit.simd import CACHE_LINE, LANES, prefetch
+from freshrecall.state.jit.simd import LANES, prefetch
 from freshrecall.state.tables.arrays import Array, record, zeros
 from freshrecall.state.tables.ragged import Ragged, row_of, set_row
 
@@ -44,7 +44,6 @@ _POSTINGS = 8  # items listed for a rare token
 _PROJECTION_STREAM = 31
 _PRIOR_ITEMS, _PRIOR_HOLDERS = 8, 4  # smooth the inverse document frequency in a small catalogue
 _QUERY_OFFSET, _OVERLAP_OFFSET = 2, 4  # a seed weighs 1 / (its position + this)
-_TOKENS_PER_LINE = CACHE_LINE // TOKEN.itemsize
 _TASTE = record(newest="f4", recent="f4")  # a token's weight in the newest seeds, and in all of them
 
 
@@ -211,12 +210,11 @@ def _propose(
 
 
 @inlined
-def _prefetch_tokens(of_items: Ragged, items: Array) -> None:
+def _prefetch_items(of_items: Ragged, items: Array) -> None:
     for item in items:
         prefetch(of_items.spans, item)
     for item in items:
-        prefetch(of_items.cells, of_items.spans[item].start)
-        prefetch(of_items.cells, of_items.spans[item].start + _TOKENS_PER_LINE)
+        prefetch_tokens(of_items, item)
 
 
 @inlined
@@ -256,8 +254,8 @@ def _describe(
             scores[slot] = inputs[slot].cosine = inputs[slot].newest_overlap = inputs[slot].recent_overlap = 0
         return
     seeds = pool.seeds[: min(pool.query[0].depth, tokens.config[0].seeds)]
-    _prefetch_tokens(of_items, seeds)
-    _prefetch_tokens(of_items, pool.items[:size])
+    _prefetch_items(of_items, seeds)
+    _prefetch_items(of_items, pool.items[:size])
     _set_taste(tokens, meta[0].members, seeds, taste)
     for slot in range(size):
         item, ahead, row = pool.items[slot], pool.items[min(slot + PREFETCH_AHEAD, size - 1)], inputs[slot]

@@ -9,6 +9,8 @@ import numpy as np
 from freshrecall.models.records import MAX_ID_BYTES
 from freshrecall.models.settings import ModelSettings
 from freshrecall.models.store.features import FACET, MAX_FACETS, MAX_TOKENS, TOKEN, TOKEN_BYTES
+from freshrecall.state.jit.kernel import inlined
+from freshrecall.state.jit.simd import CACHE_LINE, prefetch
 from freshrecall.state.tables.arrays import Array, record
 from freshrecall.state.tables.ids import IdTable
 from freshrecall.state.tables.inventory import Inventory
@@ -21,6 +23,7 @@ CONTEXT = 24  # recent items that describe a user, in an example and in a query
 SESSION_SECONDS = 3600  # events further apart than this are in different sessions
 HOUR_MS = 3_600_000
 DAY_MS = 24 * HOUR_MS
+_TOKENS_PER_LINE = CACHE_LINE // TOKEN.itemsize
 NOT_OFFERED, OFFERED, EXPIRING = 0, 1, 2  # an item's status
 
 CLOCK = record(
@@ -50,6 +53,13 @@ class Tables(NamedTuple):
     seen: Ragged  # by user, as are the rest
     disliked: Ragged
     shown: Ragged
+
+
+@inlined
+def prefetch_tokens(tokens: Ragged, row: int) -> None:
+    """Loads the first two cache lines of a row's tokens. Prefetch its span earlier."""
+    prefetch(tokens.cells, tokens.spans[row].start)
+    prefetch(tokens.cells, tokens.spans[row].start + _TOKENS_PER_LINE)
 
 
 class Store:

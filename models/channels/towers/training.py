@@ -31,12 +31,12 @@ from freshrecall.models.nn.draws import uniform
 from freshrecall.models.nn.embeddings import WIDTH, descend, descend_tokens, initialise, prefetch_row
 from freshrecall.models.nn.linalg import add_scaled, dot, multiply, set_scaled, softmax
 from freshrecall.models.nn.network import Activations, Network, activations, backward, input_gradients
-from freshrecall.models.store.features import TOKEN
+from freshrecall.models.store.shared import prefetch_tokens
 from freshrecall.models.training.examples import MAX_GRADIENT_WEIGHT, Examples
 from freshrecall.models.training.frequency import ESTIMATOR_RATE, probability, record_sighting
 from freshrecall.models.training.sampling import NEGATIVE_POWER
 from freshrecall.state.jit.kernel import f32, inlined, kernel, long_kernel, pinned
-from freshrecall.state.jit.simd import CACHE_LINE, LANES, prefetch
+from freshrecall.state.jit.simd import LANES, prefetch
 from freshrecall.state.tables.arrays import Array, record, zeros
 from freshrecall.state.tables.ragged import row_of
 
@@ -51,7 +51,6 @@ _RECENCY = 3  # a replayed example's age is a uniform draw to this power
 _SMOOTHING = 3  # times the mean share, added to both shares when an old example is corrected
 _TEMPERATURE_RATE = 1e-4
 _MIN_INVERSE_TEMPERATURE, _MAX_INVERSE_TEMPERATURE = 2.0, 20.0
-_TOKENS_PER_LINE = CACHE_LINE // TOKEN.itemsize
 
 BUFFERED = record(
     user="i4",
@@ -165,8 +164,7 @@ def _embed_batch(towers: Towers, buffer: ReplayBuffer, batch: TowerBatch, step: 
             initialise(towers.ids, item)
         set_input(towers, batch.layers.x[n], row.user, recent, row.in_session, row.idle, float(step - row.step))
     for item in batch.columns:  # these arrive while the user tower runs
-        prefetch(towers.item_tokens.cells, towers.item_tokens.spans[item].start)
-        prefetch(towers.item_tokens.cells, towers.item_tokens.spans[item].start + _TOKENS_PER_LINE)
+        prefetch_tokens(towers.item_tokens, item)
     user_tower(towers, batch.layers, BATCH)
     for n in range(BATCH):
         batch.user_scales[n] = normalise(towers, batch.layers.out[n], batch.users[n], towers.inverse_temperature[0])
