@@ -15,17 +15,14 @@ from freshrecall.models.blend.scaling import INITIAL_VARIANCE, Scaling, standard
 from freshrecall.models.blend.user import USER, USER_INPUTS, UserInputs
 from freshrecall.models.channel_names import BLEND
 from freshrecall.models.channels.base import Channel
-from freshrecall.models.nn.adam import PLANES, VALUE
+from freshrecall.models.nn.adam import VALUE
 from freshrecall.models.nn.linalg import softmax
-from freshrecall.models.nn.network import Activations, Scorer, network, scorer_forward
+from freshrecall.models.nn.network import Activations, Scorer, new_scorer, scorer_forward
 from freshrecall.models.pool.candidates import Pool
 from freshrecall.models.store.shared import Store
 from freshrecall.state.jit.kernel import kernel, pinned
 from freshrecall.state.tables.arrays import Array, zeros
 from freshrecall.state.tables.inventory import Inventory
-
-_HIDDEN = 32
-_OUTPUT_SCALE = 0.1  # of the network's first weights, so that the priors lead at first
 
 
 @pinned
@@ -43,13 +40,9 @@ class Blend:
     def __init__(self, store: Store, channels: Sequence[Channel]) -> None:
         self.user = UserInputs(store)
         self.columns = columns = InputColumns({**{one.name: one.inputs for one in channels}, USER: USER_INPUTS})
-        net, linear = (
-            network(columns.width, _HIDDEN, 1, store.settings.seed, _OUTPUT_SCALE),
-            zeros((PLANES, columns.width)),
-        )
+        self.trained = net, linear = new_scorer(columns.width, store.settings.seed)
         linear[VALUE] = columns.priors
         values = slice(VALUE, VALUE + 1)
-        self.trained = Scorer(net, linear)
         self.served = Scorer(net._replace(parameters=net.parameters[values].copy()), linear[values].copy())
         self.scaling = Scaling(
             columns.floors, zeros(columns.width), np.full(columns.width, INITIAL_VARIANCE, np.float32)

@@ -15,6 +15,9 @@ from freshrecall.state.jit.kernel import inlined, kernel
 from freshrecall.state.jit.simd import LANES, broadcast, fma, load, maximum, store, where_positive
 from freshrecall.state.tables.arrays import Array, zeros
 
+_SCORER_HIDDEN = 32
+_SCORER_OUTPUT_SCALE = 0.1  # of the network's first weights, so that the linear path leads at first
+
 
 class Network(NamedTuple):
     """`parameters[plane, row]` is as wide as the hidden layer. The rows are the inputs, the bias and the outputs."""
@@ -48,6 +51,11 @@ def network(inputs: int, hidden: int, outputs: int, seed: int, output_scale: flo
     parameters[VALUE, inputs] = 0
     parameters[VALUE, inputs + 1 :] *= output_scale * hidden**-0.5
     return Network(parameters, inputs, outputs)
+
+
+def new_scorer(inputs: int, seed: int) -> Scorer:
+    """Its linear path starts at zero, for the caller to set."""
+    return Scorer(network(inputs, _SCORER_HIDDEN, 1, seed, _SCORER_OUTPUT_SCALE), zeros((PLANES, inputs)))
 
 
 def activations(net: Network, samples: int) -> Activations:

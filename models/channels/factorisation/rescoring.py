@@ -30,7 +30,7 @@ from freshrecall.models.channels.factorisation.bags import (
 )
 from freshrecall.models.channels.search import Search
 from freshrecall.models.channels.setup import ChannelSetup
-from freshrecall.models.nn.adam import PLANES, VALUE
+from freshrecall.models.nn.adam import VALUE
 from freshrecall.models.nn.embeddings import WIDTH
 from freshrecall.models.nn.linalg import add_scaled, softmax
 from freshrecall.models.nn.network import (
@@ -38,7 +38,7 @@ from freshrecall.models.nn.network import (
     Scorer,
     activations,
     input_gradients,
-    network,
+    new_scorer,
     scorer_backward,
     scorer_forward,
     scorer_step,
@@ -49,8 +49,6 @@ from freshrecall.state.jit.kernel import inlined, kernel, long_kernel, pinned
 from freshrecall.state.jit.simd import LANES
 from freshrecall.state.tables.arrays import Array, zeros
 
-_HIDDEN = 32
-_OUTPUT_SCALE = 0.1  # of the network's first weights, so that the linear path leads at first
 _PRODUCT, _USER, _ITEM = 0, WIDTH, 2 * WIDTH  # where each part of the input begins, without bi-interaction
 
 
@@ -166,7 +164,7 @@ class RescoringChannel(Channel):
     def __init__(self, setup: ChannelSetup) -> None:
         super().__init__(setup)
         width = WIDTH if self.bi_interaction else 3 * WIDTH
-        net, linear = network(width, _HIDDEN, 1, self.store.settings.seed, _OUTPUT_SCALE), zeros((PLANES, width))
+        net, linear = new_scorer(width, self.store.settings.seed)
         linear[VALUE, :WIDTH] = 1  # so that it starts as a factorisation machine
         setup.array("network", net.parameters)
         self._tables, self._scorer = bag_tables(setup), Scorer(net, setup.array("linear", linear))
