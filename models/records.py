@@ -96,3 +96,8 @@ class CandidateList(Struct, omit_defaults=True, kw_only=True, gc=False):
     scores: list[float]
     sources: list[tuple[str, ...]]
     because: list[str | None]
+
+
+def record_count(record: Events | Change | Request) -> int:
+    """Each event of a run counts as one."""
+    return len(record) if isinstance(record, Events) else 1

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from itertools import chain, cycle
 from typing import Protocol
 
-from freshrecall.models.records import Events
+from freshrecall.models.records import Events, record_count
 from freshrecall.ops.demo.simulator import BRANDS, Shop
 from freshrecall.streams.clock import now_ms
 from freshrecall.streams.wire.decoder import Record
@@ -81,7 +81,7 @@ class LogTraffic:
                 self._rest.append(record[count:])
                 record = record[:count]
             taken.append(record)
-            count -= len(record) if isinstance(record, Events) else 1
+            count -= record_count(record)
         users = Counter(user for record in taken if isinstance(record, Events) for user in record.users)
         if users and time.monotonic() - self._heard > FOLLOW_SECONDS:
             self.followed = users.most_common(1)[0][0]

@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Self
 
+from freshrecall.models.records import record_count
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.clock import now_ms
 from freshrecall.streams.files.columns import FileOptions
@@ -17,7 +18,7 @@ from freshrecall.streams.files.json_rows import read_json
 from freshrecall.streams.files.opening import InputFile
 from freshrecall.streams.files.rows import read_table
 from freshrecall.streams.files.spool import Spool
-from freshrecall.streams.files.summary import Summary, record_count
+from freshrecall.streams.files.summary import Summary
 from freshrecall.streams.files.tables import RecordStream
 from freshrecall.streams.wire.decoder import Record, Reject
 from freshrecall.streams.wire.types import WireSettings

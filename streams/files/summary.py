@@ -6,9 +6,9 @@ from collections import Counter
 
 from msgspec import Struct, field
 
-from freshrecall.models.records import Events, Forget, ItemRecord, Request, UserRecord
+from freshrecall.models.records import Events, Forget, ItemRecord, Request, UserRecord, record_count
 from freshrecall.streams.files.tables import Batch
-from freshrecall.streams.wire.decoder import Record, Reject
+from freshrecall.streams.wire.decoder import Reject
 
 NOUNS = {Events: "event", ItemRecord: "item", UserRecord: "user", Forget: "forget record", Request: "request"}
 EXAMPLES_PER_CAUSE = 3
@@ -42,10 +42,6 @@ class Summary(Struct):
             f"{self.name}: {_counted(self.causes.total(), 'bad row')} ({causes})",
             *(f"  {self.unit} {reject.position}: {reject.detail}" for reject in self.examples),
         ]
-
-
-def record_count(record: Record) -> int:
-    return len(record) if isinstance(record, Events) else 1
 
 
 def _counted(count: int, noun: str) -> str:

@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from freshrecall.models.records import Change, Events
+from freshrecall.models.records import Change, Events, record_count
 from freshrecall.models.settings import ModelSettings
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.storage.migrations import migrated_entry
@@ -129,7 +129,7 @@ def _select(records: list[JournalRecord], wanted: list[bool]) -> list[JournalRec
     selected: list[JournalRecord] = []
     position = 0
     for record in records:
-        mask = wanted[position : position + (len(record) if isinstance(record, Events) else 1)]
+        mask = wanted[position : position + record_count(record)]
         position += len(mask)
         if any(mask):
             if isinstance(record, Events):
