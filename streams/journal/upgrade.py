@@ -48,8 +48,7 @@ class Handover:
         self._name = uuid.uuid4().hex[:16]
         self._position = 0  # the journal offset to look at next
         self._leader: str | None = None  # the worker whose state is awaited
-        self._begun = False  # some worker has written an `Upgrade`, so no older one can be running
-        self._writers: set[str] = set()  # those that announced this build's version
+        self._writers: set[str] = set()  # of an `Upgrade` to this version, after which no older worker can run
 
     def run(self, replica: Replica, store: Checkpoints) -> None:
         """Replaces the store's checkpoints with the state that the deployment agrees on."""
@@ -66,7 +65,7 @@ class Handover:
                     log.info("writing this worker's state to the journal, for every worker to take")
                     replica.model = MODEL_VERSION
                     self._follower.append(self._parts(snapshot_chunks(Saved.of(*replica.capture()))))
-                elif not self._begun and self._old_workers_are_running():
+                elif not self._writers and self._old_workers_are_running():
                     self._wait_for_them(replica.model, deadline)
                 elif not caught_up:
                     self._catch_up(replica)
@@ -130,4 +129,4 @@ class Handover:
         refuse_later_model(upgrade.model, f"The journal {self._topic}")
         if upgrade.model == MODEL_VERSION:
             self._writers.add(upgrade.writer)
-            self._leader, self._begun = self._leader or upgrade.writer, True
+            self._leader = self._leader or upgrade.writer
