@@ -197,7 +197,7 @@ def _unary(generate: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
 @_unary
 def sqrt(builder: Any, x: Any) -> Any:
-    """The square sqrt."""
+    """The square root."""
     return _call(builder, "llvm.sqrt.v16f32", _FLOATS, x)
 
 
