@@ -5,8 +5,9 @@ Ids are non-empty text without NUL. Times are epoch milliseconds.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from itertools import compress
+from collections.abc import Iterable, Sequence
+from itertools import chain, compress
+from typing import Any
 
 from msgspec import Struct, structs
 
@@ -26,7 +27,7 @@ class RequestError(FreshrecallError):
     """A request that cannot be answered as asked, such as one for a channel that is off."""
 
 
-class Events(Struct, tag="events"):
+class Events(Struct, tag="events", omit_defaults=True):
     """A run of interactions, as parallel columns."""
 
     users: list[str]
@@ -34,15 +35,40 @@ class Events(Struct, tag="events"):
     kinds: list[str]
     ts: list[int]
     ids: list[str]  # for retries; "" where the event has none
+    contexts: list[Features | None] = []  # empty if no event has one
+    hurried: bool = False  # they were part of a backlog, so a grown model spends less training on them
 
     def __len__(self) -> int:
         return len(self.users)
 
     def __getitem__(self, part: slice) -> Events:
-        return Events(self.users[part], self.items[part], self.kinds[part], self.ts[part], self.ids[part])
+        return self._with_columns(column[part] for column in self._columns())
 
     def where(self, wanted: Sequence[bool]) -> Events:
-        return Events(*(list(compress(column, wanted)) for column in structs.astuple(self)))
+        return self._with_columns(list(compress(column, wanted)) for column in self._columns())
+
+    @staticmethod
+    def of_rows(rows: Iterable[Sequence[Any]]) -> Events:
+        """From at least one row of user, item, kind, time, id and, if need be, context."""
+        columns: list[Any] = list(map(list, zip(*rows, strict=True)))
+        return Events(*columns)
+
+    @staticmethod
+    def joined(runs: Sequence[Events]) -> Events:
+        """The runs must be all hurried, or none."""
+        if len(runs) == 1:
+            return runs[0]
+        if any(run.contexts for run in runs):
+            runs = [structs.replace(run, contexts=run.contexts or [None] * len(run)) for run in runs]
+        columns = zip(*map(Events._columns, runs), strict=True)
+        return runs[0]._with_columns(list(chain.from_iterable(parts)) for parts in columns)
+
+    def _columns(self) -> tuple[list[Any], ...]:
+        return self.users, self.items, self.kinds, self.ts, self.ids, self.contexts
+
+    def _with_columns(self, columns: Iterable[list[Any]]) -> Events:
+        users, items, kinds, ts, ids, contexts = columns
+        return Events(users, items, kinds, ts, ids, contexts, self.hurried)
 
 
 class ItemRecord(Struct, tag="item", omit_defaults=True):

@@ -145,7 +145,7 @@ class Recommender:
     def _catch_up(self) -> None:
         if self._waiting:
             waiting, self._waiting = self._waiting, []
-            self._engine.learn(Events(*map(list, zip(*waiting, strict=True))))
+            self._engine.learn(Events.of_rows(waiting))
 
     def _request(self, fields: dict[str, Any]) -> tuple[Request, Profile]:
         request = check_record(json_object(to_json(request_fields(fields))), "request")

@@ -34,7 +34,7 @@ def engine_with(*channels: str, saved: Arrays | None = None, **settings: Any) ->
 
 def events(*rows: EventRow, start: int = START, gap: int = 1000) -> Events:
     filled = [(*row, *("click", start + n * gap, "")[len(row) - 2 :]) for n, row in enumerate(rows)]
-    return Events(*map(list, zip(*filled, strict=True)))
+    return Events.of_rows(filled)
 
 
 def feed(engine: Engine, records: Iterable[EventRow | Change]) -> None:

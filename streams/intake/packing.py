@@ -7,7 +7,7 @@ from itertools import groupby
 import numpy as np
 from confluent_kafka import Message
 
-from freshrecall.models.records import Request
+from freshrecall.models.records import Events, Request
 from freshrecall.streams.intake.merge import MergedBatch
 from freshrecall.streams.journal.entries import OFFSET, SPAN_NUMBER, Block, JournalRecord
 from freshrecall.streams.kafka.refused import Refused
@@ -32,8 +32,10 @@ def pack(
         for record, position in zip(decoded.records, decoded.starts, strict=True):
             if isinstance(record, Request):
                 rejects.append(Reject(start + position, "unknown_type", MISPLACED_REQUEST))
-            else:
-                records.append(record)
+                continue
+            if isinstance(record, Events):
+                record.hurried = backlog
+            records.append(record)
         start = stop
 
     accepted = np.ones(len(values), bool)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections import deque
 from collections.abc import Callable, Sequence
-from itertools import chain, groupby
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import msgspec
@@ -74,9 +74,10 @@ class Replica:
         return applied
 
     def _learn(self, records: list[JournalRecord]) -> None:
-        for are_events, group in groupby(records, lambda record: isinstance(record, Events)):
+        for hurried, group in groupby(records, _pace):
             run: list[Any] = list(group)
-            whole: Events | list[Change] = _joined(run) if are_events else run
+            are_events = hurried is not None
+            whole: Events | list[Change] = Events.joined(run) if are_events else run
             slicer, start = self._event_slicer if are_events else self._change_slicer, 0
             while start < len(whole):
                 part = whole[start : start + slicer.size()]
@@ -122,12 +123,9 @@ def refuse_later_model(model: int, what: str) -> None:
         )
 
 
-def _joined(runs: list[Events]) -> Events:
-    if len(runs) == 1:
-        return runs[0]
-    return Events(
-        *(list(chain.from_iterable(parts)) for parts in zip(*map(msgspec.structs.astuple, runs), strict=True))
-    )
+def _pace(record: JournalRecord) -> bool | None:
+    """Whether events are hurried, and None for other records. Neighbours that agree in it are learned together."""
+    return record.hurried if isinstance(record, Events) else None
 
 
 def differences(old: ModelSettings, new: ModelSettings) -> str:

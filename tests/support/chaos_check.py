@@ -2,9 +2,9 @@
 
 import struct
 from collections import Counter
+from itertools import islice
 
 from freshrecall.models.engine import Engine
-from freshrecall.models.records import Events
 from freshrecall.streams.journal import entries as journal
 
 
@@ -14,23 +14,21 @@ def replay_journal(values):
     It tells repeats by remembering every offset, so it shares no logic with the workers' rule.
     """
     start, *entries = map(journal.decode, values)
-    seen, reached, learned, repeats = set(), {}, [], 0
+    engine, seen, reached, learned, repeats = Engine(start.settings), set(), {}, [], 0
     for block in entries:
         if not isinstance(block, journal.Block) or any(s.after > reached.get(s.source, 0) for s in block.spans):
             continue
         reached |= {span.source: max(span.end, reached.get(span.source, 0)) for span in block.spans}
-        events = [
-            e for run in block.records for e in zip(run.users, run.items, run.kinds, run.ts, run.ids, strict=True)
-        ]
         places = zip(struct.iter_unpack("<H", block.span_numbers), struct.iter_unpack("<q", block.offsets), strict=True)
-        for event, ((number,), (offset,)) in zip(events, places, strict=True):
-            if (place := (block.spans[number].source, offset)) in seen:
-                repeats += 1
-            else:
+        for run in block.records:
+            new = []
+            for (number,), (offset,) in islice(places, len(run)):
+                new.append((place := (block.spans[number].source, offset)) not in seen)
                 seen.add(place)
-                learned.append(event)
-    engine = Engine(start.settings)
-    engine.learn(Events(*map(list, zip(*learned, strict=True))))
+            repeats += new.count(False)
+            run = run.where(new)
+            engine.learn(run)
+            learned += zip(run.users, run.items, run.kinds, run.ts, run.ids, strict=True)
     return engine, learned, repeats
 
 
