@@ -47,6 +47,12 @@ class Events(Struct, tag="events", omit_defaults=True):
     def where(self, wanted: Sequence[bool]) -> Events:
         return self._with_columns(list(compress(column, wanted)) for column in self._columns())
 
+    def each_context(self) -> list[Features | None]:
+        return self.contexts or [None] * len(self)
+
+    def take(self, rows: Sequence[int]) -> Events:
+        return self._with_columns([column[row] for row in rows] if column else [] for column in self._columns())
+
     @staticmethod
     def of_rows(rows: Iterable[Sequence[Any]]) -> Events:
         """From at least one row of user, item, kind, time, id and, if need be, context."""
@@ -59,7 +65,7 @@ class Events(Struct, tag="events", omit_defaults=True):
         if len(runs) == 1:
             return runs[0]
         if any(run.contexts for run in runs):
-            runs = [structs.replace(run, contexts=run.contexts or [None] * len(run)) for run in runs]
+            runs = [structs.replace(run, contexts=run.each_context()) for run in runs]
         columns = zip(*map(Events._columns, runs), strict=True)
         return runs[0]._with_columns(list(chain.from_iterable(parts)) for parts in columns)
 
@@ -98,11 +104,15 @@ Change = ItemRecord | UserRecord | Forget
 
 
 class Request(Struct, tag="request", omit_defaults=True):
-    """Asks for a list for `user`, or for an anonymous basket of `items`, oldest first."""
+    """Asks for a list for `user`, or for an anonymous visitor. `history` and then `items` join what is stored."""
 
     id: str | None = None
     user: str | None = None
-    items: list[str] | None = None
+    items: list[str] | None = None  # a basket, oldest first. It is always left out of the list
+    history: list[str] | None = None  # oldest first. The profile's rule for repeats applies
+    ordered: bool = True  # if not, `items` is a set
+    only_seen: bool = False  # whatever the rule for repeats
+    context: Features | None = None
     k: int | None = None
     channels: list[str] | None = None
     exclude: list[str] | None = None

@@ -37,6 +37,10 @@ class Asking(TypedDict, total=False):
     channels: Sequence[str]
     exclude: Iterable[Id]
     filter: Mapping[str, Any]
+    history: Iterable[Id]  # an anonymous visitor's items, oldest first
+    ordered: bool
+    only_seen: bool
+    context: Mapping[str, Any]
     profile: str
     ts: Time  # the time of answering
 
@@ -103,8 +107,17 @@ class Client:
             done += len(part)
         return receipt
 
-    def event(self, user: Id, item: Id, kind: str = "click", ts: Time | None = None, id: Id | None = None) -> None:
-        self._send_one({"user": user, "item": item, "kind": kind, "ts": ts, "id": id})
+    def event(
+        self,
+        user: Id,
+        item: Id,
+        kind: str = "click",
+        ts: Time | None = None,
+        id: Id | None = None,
+        context: Mapping[str, Any] | None = None,
+    ) -> None:
+        event = {"user": user, "item": item, "kind": kind, "ts": ts, "id": id}
+        self._send_one(event | ({"context": context} if context else {}))
 
     def item(
         self,
@@ -140,8 +153,8 @@ class Client:
 
     def similar(self, item: Id, **asking: Unpack[Asking]) -> CandidateList:
         query = {"id": item, **request_fields(asking)}
-        if "filter" in query:
-            query["filter"] = to_json(query["filter"]).decode()
+        for name in query.keys() & {"filter", "context"}:
+            query[name] = to_json(query[name]).decode()
         return self._call("GET", f"/items/-/similar?{urlencode(query, doseq=True)}", None, CandidateList)
 
     def query_vector(self, user: Id, channel: str | None = None) -> QueryVector:
@@ -203,7 +216,7 @@ def request_fields(given: Mapping[str, Any]) -> dict[str, Any]:
     """Keyword arguments as the fields of a request record."""
     for name in given.keys() - {"user", "items", *Asking.__annotations__}:
         raise TypeError(f"there is no argument `{name}`; choose from {', '.join(Asking.__annotations__)}")
-    lists = ("items", "exclude", "channels")
+    lists = ("items", "history", "exclude", "channels")
     return {name: many(value) if name in lists else value for name, value in given.items() if value is not None}
 
 

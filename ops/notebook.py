@@ -84,10 +84,18 @@ class Recommender:
     def add_users(self, data: Any, **reading: Any) -> None:
         self.learn(data, role="users", **reading)
 
-    def learn_one(self, user: Id, item: Id, kind: str = "click", ts: Time | None = None, id: Id | None = None) -> None:
+    def learn_one(
+        self,
+        user: Id,
+        item: Id,
+        kind: str = "click",
+        ts: Time | None = None,
+        id: Id | None = None,
+        context: Mapping[str, Any] | None = None,
+    ) -> None:
         """The quick way to give one event. With no `ts`, it comes just after the newest."""
-        user, item, kind, ts, id = map(as_json_value, (user, item, kind, ts, id))
-        self._waiting.append(self._decoder.check_event(user, item, kind, ts, id, now_ms()))
+        user, item, kind, ts, id, context = map(as_json_value, (user, item, kind, ts, id, context))
+        self._waiting.append(self._decoder.check_event(user, item, kind, ts, id, now_ms(), context))
         if len(self._waiting) >= CHUNK_ROWS:
             self._catch_up()
 
@@ -108,7 +116,7 @@ class Recommender:
         """For many users at once, which is quicker; for all of them if none is named."""
         request, profile = self._request({"items": [], **asking})
         names = self.engine.user_ids() if users is None else [_id(user, "user") for user in many(users)]
-        if not (request.channels or request.exclude or request.filter):
+        if request == Request(items=[], k=request.k, ts=request.ts, profile=request.profile):
             return self.engine.lists(names, replace(profile, k=request.k or profile.k), request.ts)
         return self.engine.answer([replace(request, user=name, items=None) for name in names], profile)
 

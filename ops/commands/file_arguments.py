@@ -34,6 +34,7 @@ def add_file_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--as", dest="role", choices=("events", "items", "users"), help="what the file holds")
     for name, content in COLUMN_FLAGS.items():
         group.add_argument(f"--{name}-column", metavar="NAME", help=f"the column of {content}")
+    group.add_argument("--context-columns", metavar="A,B", help="the columns of the context, as in device,country")
     group.add_argument("--columns", metavar="A,B", help="names for a file with no header, as in user,item,rating,ts")
     group.add_argument("--separator", metavar="TEXT", help="what is between cells")
     group.add_argument("--encoding", default="utf-8-sig", metavar="NAME", help="if not UTF-8, as in cp1252")
@@ -41,7 +42,7 @@ def add_file_arguments(parser: argparse.ArgumentParser) -> None:
         "--time-format", metavar="FORM", help="day-first, month-first, excel, s, ms, us, ns, or a strptime pattern"
     )
     group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="the decimal mark in features: . or ,")
-    group.add_argument("--keep-order", action="store_true", help="do not sort events by time")
+    group.add_argument("--keep-order", action="store_true", help="do not sort events by time, or shuffle them")
     group.add_argument("--strict", action="store_true", help="do nothing if any row is bad")
     group.add_argument("--bad-rows", type=Path, metavar="FILE", help="list every bad row there, as JSON Lines")
 
@@ -68,7 +69,9 @@ def read_log(paths: Sequence[Path], args: argparse.Namespace, settings: Settings
                     raise FreshrecallError(f"{summary.name} {reason}")
         if not log.counts:
             raise FreshrecallError("there are no rows to read")
-        if log.needs_sorting:
+        if log.needs_sorting and log.sorted_by_id:
+            say("The events have no times and are sorted by id, so they will be shuffled. --keep-order prevents that.")
+        elif log.needs_sorting:
             say("The events are not in time order, and will be sorted.")
         yield log
 
@@ -108,6 +111,7 @@ def _options(args: argparse.Namespace, role: Role | None) -> FileOptions:
     return FileOptions(
         role=role or args.role,
         columns=tuple(map(str.strip, args.columns.split(","))) if args.columns and not role else (),
+        context=tuple(map(str.strip, args.context_columns.split(","))) if args.context_columns else (),
         separator=None if role else SEPARATOR_NAMES.get(args.separator, args.separator),
         encoding=args.encoding,
         time_format=args.time_format,

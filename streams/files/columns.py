@@ -11,6 +11,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from freshrecall.state.errors import FreshrecallError
+from freshrecall.streams.wire.contexts import CONTEXT, context_paths
 from freshrecall.streams.wire.field_map import FIELDS, field_names
 from freshrecall.streams.wire.types import WireSettings
 
@@ -63,6 +64,7 @@ class FileOptions(Struct, frozen=True, kw_only=True):
     kind: str | None = None
     ts: str | None = None
     id: str | None = None
+    context: tuple[str, ...] = ()  # the columns of the context, in place of those named `context.NAME`
     columns: tuple[str, ...] = ()  # names for a file with no header
     separator: str | None = None
     encoding: str = "utf-8-sig"
@@ -110,7 +112,7 @@ def map_columns(
 ) -> ColumnMapping:
     """`sample` holds the first values of each column. Raises unless the meaning is clear."""
     found = match_columns(names, options, wire)
-    listed = ", ".join(name[:SHOWN_NAME_LENGTH] for name in names[:SHOWN_NAMES] if name)
+    listed = _listed(names)
     role = options.role or _role(names, found, file_name)
     if role in (None, "events"):
         for field in FIELDS:
@@ -135,6 +137,24 @@ def map_columns(
     return ColumnMapping(role, {key: at})
 
 
+def context_columns(names: Sequence[str], options: FileOptions, wire: WireSettings) -> dict[str, int]:
+    """The columns that hold an event's context, by the name of the feature that each gives."""
+    found: dict[str, int] = {}
+    for path in options.context or context_paths(wire):
+        inside = {
+            name[len(path) + 1 :]: n for n, name in enumerate(names) if name.lower().startswith(f"{path.lower()}.")
+        }
+        named = {
+            path.removeprefix(f"{CONTEXT}."): n
+            for n, name in enumerate(names)
+            if normal_name(name) == normal_name(path)
+        }
+        if options.context and not (named or inside):
+            raise FreshrecallError(f"there is no column `{path}`; it has {_listed(names)}")
+        found |= named | inside
+    return found
+
+
 def _role(names: Sequence[str], found: Mapping[str, int], file_name: str) -> Role | None:
     """Judges by the columns, and failing that by the file's name."""
     if "user" in found and "item" in found:
@@ -144,6 +164,10 @@ def _role(names: Sequence[str], found: Mapping[str, int], file_name: str) -> Rol
     if "item" in found or "user" in found:
         return "items" if "item" in found else "users"
     return "items" if ITEM_FILE.search(file_name) else "users" if USER_FILE.search(file_name) else None
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(name[:SHOWN_NAME_LENGTH] for name in names[:SHOWN_NAMES] if name)
 
 
 def _missing(field: str, listed: str) -> FreshrecallError:

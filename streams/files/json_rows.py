@@ -22,6 +22,7 @@ from freshrecall.streams.files.opening import InputFile
 from freshrecall.streams.files.rows import feature_batch, feature_record
 from freshrecall.streams.files.tables import CHUNK_ROWS, Batch, Chunk, RecordStream
 from freshrecall.streams.files.times import time_parser
+from freshrecall.streams.wire.contexts import value_at
 from freshrecall.streams.wire.decoder import WIRE_TYPES, Decoder, Record, json_object
 from freshrecall.streams.wire.field_map import FIELDS, field_names
 from freshrecall.streams.wire.types import BadRecord, WireSettings
@@ -65,11 +66,11 @@ def read_json_values(
         tried[field] = "" if given == "" else tuple(filter(None, [paths.get(field, given), *field_names(wire, field)]))
     ts_path = paths.get("ts", "ts")
     parse_times = time_parser(
-        [_at(row, ts_path) for row in rows],
-        lambda: ([_at(row, ts_path) for row in _untyped(chunk.columns[0])] for chunk in chunks()),
+        [value_at(row, ts_path) for row in rows],
+        lambda: ([value_at(row, ts_path) for row in _untyped(chunk.columns[0])] for chunk in chunks()),
         options.time_format,
     )
-    decoder = Decoder(replace(wire, **tried), parse_times)
+    decoder = Decoder(replace(wire, **tried, context=options.context or wire.context), parse_times)
 
     def batch(chunk: Chunk) -> Batch:
         decoded = decoder.decode(chunk.columns[0], now, NO_TIME)
@@ -134,7 +135,7 @@ def _map_fields(
     if not rows:
         return ColumnMapping("events", {})
     try:
-        return map_columns(names, [[_at(row, path) for row in rows] for path in names], file_name, options, wire)
+        return map_columns(names, [[value_at(row, path) for row in rows] for path in names], file_name, options, wire)
     except FreshrecallError:
         found = match_columns(names, options, wire)
         if len(rows) >= SAMPLE_ROWS or not found:
@@ -150,15 +151,8 @@ def _paths(row: dict[str, Any], depth: int = MAX_NAME_DEPTH) -> Iterator[str]:
             yield key
 
 
-def _at(row: Any, path: str) -> Any:
-    if not isinstance(row, dict):
-        return None
-    outer, dot, inner = path.partition(".")
-    return row.get(path) if path in row or not dot else _at(row.get(outer), inner)
-
-
 def _feature_row(value: bytes, key: str, id_path: str) -> Record:
     row = json_object(value)
-    row_id = _at(row, id_path)
+    row_id = value_at(row, id_path)
     row.pop(id_path, None)
     return feature_record(key, row_id, row)

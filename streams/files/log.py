@@ -43,6 +43,11 @@ class Log:
     def needs_sorting(self) -> bool:
         return not (self._keep_order or self._timeline.in_order)
 
+    @property
+    def sorted_by_id(self) -> bool:
+        """If so, what `needs_sorting` does is shuffle."""
+        return self._timeline.id_order.is_sorted
+
     def add_file(self, path: Path, options: FileOptions) -> Summary:
         """The path `-` is standard input."""
         name = "standard input" if str(path) == "-" else str(path)

@@ -10,10 +10,12 @@ import msgspec
 
 from freshrecall.models.records import NO_TIME
 from freshrecall.streams.files import cells
-from freshrecall.streams.files.columns import ColumnMapping, FileOptions, map_columns, normal_name
+from freshrecall.streams.files.columns import ColumnMapping, FileOptions, context_columns, map_columns, normal_name
 from freshrecall.streams.files.tables import Batch, Chunk, RecordStream, Table
 from freshrecall.streams.files.times import is_time_of_day, joined_times, time_parser
+from freshrecall.streams.wire.contexts import CONTEXT, add_to_context
 from freshrecall.streams.wire.decoder import Decoder, Record, Reject, check_record
+from freshrecall.streams.wire.python_values import as_json_value
 from freshrecall.streams.wire.types import BadRecord, WireSettings
 from freshrecall.streams.wire.values import Faults, each, feature_name
 
@@ -29,12 +31,12 @@ def read_table(table: Table, name: str, options: FileOptions, wire: WireSettings
     sample: list[list[Any]] = next(filled, [[] for _ in table.names])
     mapping = map_columns(table.names, sample, name, options, wire)
     if mapping.role == "events":
-        return _events(table, sample, mapping, options, Decoder(WireSettings(kinds=wire.kinds)), now)
+        return _events(table, sample, mapping, options, wire, now)
     return _features(table, sample, mapping, options)
 
 
 def _events(
-    table: Table, sample: list[list[Any]], mapping: ColumnMapping, options: FileOptions, decoder: Decoder, now: int
+    table: Table, sample: list[list[Any]], mapping: ColumnMapping, options: FileOptions, wire: WireSettings, now: int
 ) -> RecordStream:
     at, names = dict(mapping.columns), table.names
     dates = [n for n, name in enumerate(names) if normal_name(name) in DATE_NAMES]
@@ -43,7 +45,12 @@ def _events(
     if "id" in at and not options.id and not _identifies_events(*(sample[at[f]] for f in ("id", "user", "item"))):
         del at["id"]
     float_ids = [field for field in ("user", "item") if table.separator and cells.written_as_floats(sample[at[field]])]
-    wanted = list(at.values())
+    wanted, decoder = list(at.values()), Decoder(WireSettings(kinds=wire.kinds))
+    context = {name: n for name, n in context_columns(names, options, wire).items() if n not in wanted}
+    parsers = [
+        cells.infer_type(name, sample[n], table.separator, options.decimal)[1] if table.separator else as_json_value
+        for name, n in context.items()
+    ]
 
     def by_field(columns: list[list[Any]]) -> dict[str, list[Any]]:
         fields = dict(zip(at, columns, strict=True))
@@ -57,7 +64,8 @@ def _events(
     )
 
     def batch(chunk: Chunk) -> Batch:
-        fields = by_field(chunk.columns)
+        fields = by_field(chunk.columns[: len(wanted)])
+        fields[CONTEXT] = _contexts(list(context), parsers, chunk.columns[len(wanted) :])
         faults: Faults = {}
         for field in float_ids:
             fields[field] = cells.whole_ids(fields[field], faults)
@@ -68,9 +76,20 @@ def _events(
         return chunk.batch(decoded.records, decoded.rejects)
 
     used = [f"{field}={names[n]}" for field, n in at.items()] + ([] if "ts" in at else ["no time, so in file order"])
-    unused = [name for n, name in enumerate(names) if name and n not in wanted]
+    used += [f"context={names[n]}" for n in context.values()]
+    read = [*wanted, *context.values()]
+    unused = [name for n, name in enumerate(names) if name and n not in read]
     description = ", ".join(used) + _listed("; not used: ", unused)
-    return RecordStream("events", table.unit, description, map(batch, table.chunks(wanted)))
+    return RecordStream("events", table.unit, description, map(batch, table.chunks(read)))
+
+
+def _contexts(names: list[str], parsers: list[Callable[[Any], Any]], columns: list[list[Any]]) -> list[dict[str, Any]]:
+    contexts = []
+    for row in zip(*columns, strict=True):
+        contexts.append(context := dict[str, Any]())
+        for name, parse, cell in zip(names, parsers, row, strict=True):
+            add_to_context(context, name, None if cell is None else parse(cell))
+    return contexts
 
 
 def _identifies_events(ids: list[Any], users: list[Any], items: list[Any]) -> bool:

@@ -14,7 +14,8 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec import UNSET, Struct
 
-from freshrecall.models.records import NO_TIME, Change, Events, Forget, ItemRecord, Request, UserRecord
+from freshrecall.models.records import NO_TIME, Change, Events, Features, Forget, ItemRecord, Request, UserRecord
+from freshrecall.streams.wire.contexts import CONTEXT, ContextReader, context_column
 from freshrecall.streams.wire.field_map import FIELDS, field_map, field_names
 from freshrecall.streams.wire.types import (
     MAX_FUTURE_MS,
@@ -43,7 +44,7 @@ from freshrecall.streams.wire.values import (
 )
 
 Record = Events | Change | Request
-Event = tuple[str, str, str, int, str]  # one row of `Events`
+Event = tuple[str, str, str, int, str, Features | None]  # one row of `Events`
 Untyped = Literal["event", "catalog", "request"]  # what a record with no `type` is taken for
 WIRE_TYPES: dict[str, type[WireItem | WireUser | WireForget | WireRequest]] = {
     "item": WireItem,
@@ -80,6 +81,7 @@ class Decoder:
         self._respell = respell
         self._fields = field_map(settings)
         self._parse: Callable[[Any], Struct] = msgspec.json.Decoder(self._fields.row_type).decode
+        self._contexts = ContextReader(settings, json_object)
         self._blank = self._fields.row_type()
         self._renames = {plain_kind(old): plain_kind(new) for old, new in settings.kinds.items()}
         self._event_types = {"event", "", *(name.lower() for name in settings.event_types)}
@@ -117,21 +119,33 @@ class Decoder:
                 if n in others or n in faults:  # valid placeholders keep the columns on their fast path
                     for field in FIELDS:
                         columns[field][n] = "-" if field in ("user", "item") else now if field == "ts" else None
-        return _in_order(self._events(columns, now, arrivals, faults), others, faults)
+        events = self._events(columns, now, arrivals, faults)
+        if len(others) + len(faults) < len(values):
+            events.contexts = self._contexts.read(
+                [b"{}" if n in others else v for n, v in enumerate(values)] if others else values, faults
+            )
+        return _in_order(events, others, faults)
 
     def decode_columns(self, columns: Mapping[str, list[Any]], now: int, arrivals: int, faults: Faults) -> Decoded:
-        """Like `decode`, for events in columns named as FIELDS. `faults` are rows already known to be bad."""
+        """Like `decode`, for events in columns named as FIELDS or CONTEXT. `faults` are rows known to be bad."""
         filled = {field: columns.get(field) or [None] * len(columns["user"]) for field in FIELDS}
-        return _in_order(self._events(filled, now, arrivals, faults), {}, faults)
+        events = self._events(filled, now, arrivals, faults)
+        events.contexts = context_column(columns.get(CONTEXT, []), faults)
+        return _in_order(events, {}, faults)
 
-    def check_event(self, user: object, item: object, kind: object, ts: object, id: object, now: int) -> Event:
+    def check_event(
+        self, user: object, item: object, kind: object, ts: object, id: object, now: int, context: object = None
+    ) -> Event:
         """Checks one event's values, and raises `BadRecord` if it is refused. A missing time is NO_TIME."""
         faults: Faults = {}
         (millis,) = _filled_times([None if ts is None else epoch_ms(ts)], now, NO_TIME, faults)
         for fault in faults.values():
             raise fault
         ids = id_text(user, "user"), id_text(item, "item")
-        return *ids, kind_text(kind, self._renames), millis, id_text(id, "id", required=False)
+        if not isinstance(context, dict | None):
+            raise BadRecord("wrong_type", f"`context` must be a mapping, not {shown(context)}")
+        features = flat_features(context) or None if context else None
+        return *ids, kind_text(kind, self._renames), millis, id_text(id, "id", required=False), features
 
     def _rows(self, values: Sequence[Any], faults: Faults) -> list[Struct]:
         if None in values or max(map(len, values), default=0) > MAX_RECORD_BYTES:
@@ -208,12 +222,16 @@ def _request(wire: WireRequest) -> Request:
             raise fault
         return checked
 
-    if wire.user is None and wire.items is None:
-        raise BadRecord("missing_id", "a request needs `user`, or `items` (which may be empty)")
+    if wire.user is None and wire.items is None and wire.history is None:
+        raise BadRecord("missing_id", "a request needs `user`, or `items` or `history` (which may be empty)")
     return Request(
         id=id_text(wire.id, "id", required=False) or None,
         user=None if wire.user is None else str(wire.user),
         items=ids(wire.items, "items"),
+        history=ids(wire.history, "history"),
+        ordered=wire.ordered is not False,
+        only_seen=bool(wire.only_seen),
+        context=flat_features(wire.context) or None if wire.context else None,
         k=wire.k,
         channels=list(wire.channels) if wire.channels else None,
         exclude=ids(wire.exclude, "exclude"),

@@ -26,9 +26,9 @@ def messages(record: Record) -> Messages:
     if isinstance(record, Events):
         times = record.ts if min(record.ts) >= SECONDS_BELOW else map(_time, record.ts)
         events = [
-            WireEvent(user=user, item=item, kind=kind, ts=ts, id=event_id or None)
-            for user, item, kind, ts, event_id in zip(
-                record.users, record.items, record.kinds, times, record.ids, strict=True
+            WireEvent(user=user, item=item, kind=kind, ts=ts, id=event_id or None, context=context)
+            for user, item, kind, ts, event_id, context in zip(
+                record.users, record.items, record.kinds, times, record.ids, record.each_context(), strict=True
             )
         ]
         return Messages("events", record.users, _ENCODER.encode_lines(events).splitlines())

@@ -57,6 +57,10 @@ class WireSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True
     kind: Annotated[Paths, Meta(description="The field that holds the kind of event")] = "kind"
     ts: Annotated[Paths, Meta(description="The field that holds the time")] = "ts"
     id: Annotated[Paths, Meta(description='The field that identifies an event across retries; "" for none')] = "id"
+    context: Annotated[
+        Paths | None,
+        Meta(description='The fields of the context; "" for none. Unset is `context`, or none with `event_types`'),
+    ] = None
     kinds: Annotated[
         dict[str, str], Meta(description='Renames kinds, in any letter case: `{ "Thumbs Down" = "dislike" }`')
     ] = field(default_factory=dict)
@@ -76,6 +80,7 @@ Ids = Annotated[list[Id], Meta(max_length=MAX_VALUES)]
 WireFeatures = Annotated[
     dict[str, Any], Meta(description="Text, numbers, booleans, lists and nested objects. Nulls are dropped")
 ]
+WireContext = Annotated[dict[str, Any], Meta(description="Features of the moment, such as the device or the country")]
 
 
 class WireEvent(Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -88,6 +93,7 @@ class WireEvent(Struct, kw_only=True, omit_defaults=True, gc=False):
     )
     ts: Time | None = None
     id: Annotated[str | int | None, Meta(description="A retry with the same id counts once")] = None
+    context: WireContext | None = None
 
 
 class WireItem(Struct, tag="item", kw_only=True, omit_defaults=True):
@@ -116,11 +122,17 @@ class WireForget(Struct, tag="forget", kw_only=True):
 
 
 class WireRequest(Struct, tag="request", kw_only=True, omit_defaults=True):
-    """Asks for a list for a user, or for an anonymous basket of items, oldest first."""
+    """Asks for a list for a user, or for an anonymous visitor."""
 
     id: Annotated[str | int | None, Meta(description="Comes back as `request` in the reply")] = None
     user: Id | None = None
-    items: Ids | None = None
+    items: Annotated[Ids | None, Meta(description="A basket, oldest first. It is always left out")] = None
+    history: Annotated[
+        Ids | None, Meta(description="The visitor's items, oldest first. The profile's rule for repeats applies")
+    ] = None
+    ordered: Annotated[bool | None, Meta(description="False makes `items` a set, as for a cart")] = None
+    only_seen: Annotated[bool | None, Meta(description="Only items that the user has had, to buy again")] = None
+    context: WireContext | None = None
     k: Annotated[int, Meta(ge=1, le=MAX_K, description="Candidates wanted")] | None = None
     channels: list[ChannelName] | None = None
     exclude: Ids | None = None
