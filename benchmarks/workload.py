@@ -45,11 +45,12 @@ def stock(engine, records):
         engine.change(batch)
 
 
-def teach(engine, shop, count):
-    """Gives the seconds spent in the engine."""
+def teach(engine, shop, count, hurried=True):
+    """Gives the seconds spent in the engine. By default it learns as in a backlog."""
     seconds = 0
     for size in blocks(count):
         events = shop.events(size)
+        events.hurried = hurried
         seconds += timed(engine.change, shop.arrivals()) + timed(engine.learn, events)
     return seconds
 
@@ -69,6 +70,7 @@ def warmed(size, settings=None):
     for first in range(0, size.users, BLOCK):
         events = shop.events(min(BLOCK, size.users - first))
         events.users = [shopper(user) for user in range(first, first + len(events))]
+        events.hurried = True
         engine.change(shop.arrivals())
         engine.learn(events)
     teach(engine, shop, size.warm_up)

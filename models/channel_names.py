@@ -10,6 +10,8 @@ from freshrecall.state.errors import FreshrecallError
 
 ENTRY_POINT_GROUP = "freshrecall.channels"
 BLEND = "blend"  # stands beside the channels' names wherever they are scored
+FIRST_BLEND = "first_blend"  # the blend for users with no history
+CONTENT, REPEAT = "content", "repeat"
 FALLBACK = "trending"  # always on: it serves unknown users and fills short lists
 
 BUILT_IN = {
@@ -22,15 +24,16 @@ BUILT_IN = {
     "ncf": "factorisation.ncf:NCF",
     "youtube": "towers.youtube:YouTube",
     "two_tower": "towers.two_tower:TwoTower",
-    "content": "content:Content",
-    FALLBACK: "trending:Trending",
+    CONTENT: "content.channel:Content",
+    REPEAT: "repeat:Repeat",
+    FALLBACK: "trending.channel:Trending",
 }
 
 # A channel's name begins those of its arrays, blend inputs and settings, and ends that of its Milvus collection.
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,39}")
 RESERVED = frozenset(
-    {BLEND, "channels", "clock", "disliked", "facets", "features", "frequency", "habits", "item_tokens", "items"}
-    | {"retries", "sampler", "seen", "shown", "user", "user_tokens", "users"}
+    {BLEND, FIRST_BLEND, "channels", "clock", "disliked", "facets", "features", "frequency", "habits", "item_tokens"}
+    | {"items", "repeats", "filter_only", "retries", "sampler", "seen", "shown", "user", "user_tokens", "users"}
     | {"weights", "max_users", "max_items", "max_features", "max_history", "max_pairs", "retry_window", "subsample"}
     | {"hard_negative_feature", "hard_negatives", "logq", "seed", "channel_configs", "channel_versions"}
 )

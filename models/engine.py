@@ -17,7 +17,6 @@ from msgspec import Struct, structs
 from freshrecall.models.ann.changes import VectorChanges
 from freshrecall.models.blend.scorer import Blend
 from freshrecall.models.blend.training import BlendTrainer
-from freshrecall.models.channel_names import FALLBACK
 from freshrecall.models.channels.registry import make_channels, with_versions
 from freshrecall.models.channels.vector import VectorChannel
 from freshrecall.models.nn.embeddings import WIDTH
@@ -26,6 +25,7 @@ from freshrecall.models.retrieval.retriever import Retriever
 from freshrecall.models.settings import DEFAULT_WEIGHTS, ModelSettings, Profile
 from freshrecall.models.store.catalogue import Catalogue
 from freshrecall.models.store.eviction import Eviction
+from freshrecall.models.store.features import context_rows
 from freshrecall.models.store.retries import RetryWindow
 from freshrecall.models.store.shared import TICK, Store
 from freshrecall.models.training.examples import example_buffer
@@ -81,7 +81,10 @@ class Engine:
 
         self._weights = DEFAULT_WEIGHTS | {kind.lower(): weight for kind, weight in settings.weights.items()}
         self._weights |= {"impression": IMPRESSION, "dislike": DISLIKE}
-        self._run, self._examples = event_run(), example_buffer(any(channel.needs_negatives for channel in channels))
+        self._run, self._examples = (
+            event_run(self._weights["click"]),
+            example_buffer(any(channel.needs_negatives for channel in channels)),
+        )
         self._eviction = Eviction(store, [*channels, self.blend_trainer, self.sampler, self._catalogue])
         self._retriever = Retriever(store, self._catalogue, channels, self.blend)
         self._vectors = {channel.name: channel for channel in channels if isinstance(channel, VectorChannel)}
@@ -118,9 +121,10 @@ class Engine:
         run.users[:size], run.items[:size] = store.users.add(events.users)[0], store.add_items(events.items)
         pack_into(f"{size}f", run.weights.data, 0, *map(weight, events.kinds, repeat(1.0)))  # twice as fast as NumPy
         pack_into(f"{size}q", run.ms.data, 0, *events.ts)
-        at = 0
+        run.contexts[:size] = context_rows(events.contexts, self.settings.filter_only) if any(events.contexts) else 0
+        at, visit, hurried = 0, self.blend_trainer.visit, events.hurried
         while True:
-            at, written = observe(store.tables, self.sampler, run, self._examples, self.blend_trainer.visit, at, size)
+            at, written = observe(store.tables, self.sampler, run, self._examples, visit, at, size, hurried)
             if written:
                 examples = self._examples.first(written)
                 for channel in self.channels.values():
@@ -129,7 +133,7 @@ class Engine:
             if at == size:
                 return size
             self.blend_trainer.learn_visit()
-            self._retriever.sample_visit(self.blend_trainer, int(run.users[at]), int(run.ms[at]))
+            self._retriever.sample_visit(self.blend_trainer, int(run.users[at]), int(run.ms[at]), hurried)
 
     def _advance(self, records: int) -> None:
         self.store.advance(records)
@@ -160,9 +164,8 @@ class Engine:
         self, item: str, request: Request = _REQUEST, profile: Profile = _PROFILE, now: int | None = None
     ) -> CandidateList:
         """Items related to this one. Unless channels are named, trending only fills what the others leave."""
-        related = [name for name in self.channels if name != FALLBACK]
-        channels = request.channels or list(profile.channels) or related
-        return self.answer([structs.replace(request, user=None, items=[item], channels=channels)], profile, now)[0]
+        now = self._now(now if request.ts is None else request.ts)
+        return self._retriever.similar(structs.replace(request, user=None, items=[item], history=None), profile, now)
 
     def withdrawn(self, now: int) -> set[str]:
         """The items that are hidden, deleted or expired."""
@@ -271,10 +274,15 @@ class Engine:
         """Compiles or loads every kernel, by using a tiny engine in every way, so that no later use causes a pause."""
         caps = dict.fromkeys(("max_users", "max_items", "max_features", "max_pairs", "retry_window"), 16)
         tiny, ids = Engine(structs.replace(self.settings, **caps)), [str(n) for n in range(TICK - 32)]
-        tiny.learn(Events(ids[: len(ids) // 2] * 2, ids, ids, [0] * len(ids), ids))
+        items = ["hit" if n % 4 else name for n, name in enumerate(ids)]
+        tiny.learn(Events(ids[: len(ids) // 2] * 2, items, ids, list(range(len(ids))), ids))
         # These end the tick, with every table over its cap.
         tiny.change([ItemRecord(f"new {n}", {"a": n, "b": [0.5] * 8}) for n in range(32)])
-        tiny.answer([Request(user=ids[len(ids) // 2 - 1], items=["new 31"], filter={"a": 30})])
+        tiny.learn(Events(["a"] * 2, ["new 30", "new 31"], ["dislike"] * 2, [0] * 2, [""] * 2))
+        tiny.store.tables.suspects[0] = 1
+        tiny.answer([Request(user="a"), Request(items=["new 31"], filter={"a": 30})])
+        tiny.answer([Request(items=["new 31"], channels=[name]) for name in tiny.channels])
+        tiny.similar("new 31")
         tiny.store.users.compact(always=True)
         for channel in tiny.vector_channels:
             tiny.search(channel, tiny.query_vector(channel, _REQUEST), 1)

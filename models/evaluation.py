@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from freshrecall.models.channel_names import BLEND
+from freshrecall.models.channel_names import BLEND, REPEAT
 from freshrecall.models.records import NO_TIME, Change, Events, Request
 from freshrecall.models.settings import Profile
 from freshrecall.state.errors import FreshrecallError
@@ -22,7 +22,6 @@ from freshrecall.state.errors import FreshrecallError
 if TYPE_CHECKING:
     from freshrecall.models.engine import Engine
 
-DEPTH = 100  # candidates asked for, unless k is more
 PERIODS = 20  # points in the curve of recall over time
 NOT_POSITIVE = ("impression", "dislike")
 WHOLE_HISTORY = 1 << 20
@@ -30,7 +29,7 @@ WHOLE_HISTORY = 1 << 20
 
 class Protocol(Struct, frozen=True, kw_only=True):
     k: int = 20  # the rank at which the metrics cut a list
-    max_visits: int = 100_000  # a longer log is sampled
+    max_visits: int = 25_000  # a longer log is sampled. This many give a standard error of about 0.003
     new_below: int = 5  # an item with fewer clicks than this is new
     alone: tuple[str, ...] | None = None  # the channels to test beside the blend; all if None
 
@@ -119,11 +118,12 @@ class Evaluation:
 
     def __init__(self, engine: Engine, events: int, profile: Profile, protocol: Protocol) -> None:
         self._engine, self._total, self._profile, self._protocol = engine, events, profile, protocol
-        self._depth = max(DEPTH, protocol.k)
+        self._depth = max(profile.k, protocol.k)
         self._half = events // 2
         self._share = min(1.0, protocol.max_visits / max(events - self._half, 1))
         self._random = random.Random(0)
         channels = (profile.channels or engine.settings.channels) if protocol.alone is None else protocol.alone
+        channels = tuple(name for name in channels if name != REPEAT or profile.repeat_after is not None)
         self._systems = {BLEND: System(None, protocol.k)} | {name: System([name], protocol.k) for name in channels}
         self._periods = [Period(None, 0) for _ in range(PERIODS)]
         self._held = Events([], [], [], [], [])  # the newest time's events: their visits may go on
@@ -167,8 +167,7 @@ class Evaluation:
         )
 
     def _hold(self, events: Events) -> None:
-        for column in events.__struct_fields__:
-            getattr(self._held, column).extend(getattr(events, column))
+        self._held = Events.joined([self._held, events])
         times = self._held.ts
         for end in range(len(times), max(len(times) - len(events) - 1, 0), -1):
             if times[end - 1] != times[-1] or times[-1] == NO_TIME:
@@ -181,14 +180,14 @@ class Evaluation:
         for end, visit in _visits(events):
             if self._walked + end > self._half and self._random.random() < self._share:
                 self._learn(events, waiting)
-                self._test(_rows(events, visit), self._walked + visit[0])
+                self._test(events.take(visit), self._walked + visit[0])
             waiting += visit
         self._learn(events, waiting)
         self._walked += count
 
     def _learn(self, events: Events, waiting: list[int]) -> None:
         if waiting:
-            self._engine.learn(_rows(events, waiting))
+            self._engine.learn(events.take(waiting))
             waiting.clear()
 
     def _test(self, visit: Events, position: int) -> None:
@@ -201,7 +200,10 @@ class Evaluation:
         if not targets:
             return
         systems = self._systems.values()
-        asks = [Request(user=user, k=self._depth, channels=system.channels, ts=ts) for system in systems]
+        context = visit.each_context()[0]
+        asks = [
+            Request(user=user, k=self._depth, channels=system.channels, context=context, ts=ts) for system in systems
+        ]
         answers = zip(systems, self._engine.answer(asks, self._profile), strict=True)
         if not seen:
             for system, answer in answers:
@@ -230,8 +232,3 @@ def _visits(events: Events) -> Iterator[tuple[int, list[int]]]:
             for visit in visits.values():
                 yield row + 1, visit
             visits = {}
-
-
-def _rows(events: Events, rows: list[int]) -> Events:
-    columns = (events.users, events.items, events.kinds, events.ts, events.ids)
-    return Events(*([column[row] for row in rows] for column in columns))  # type: ignore[arg-type]

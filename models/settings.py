@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, field
 from freshrecall.models.channel_names import ChannelName
 from freshrecall.models.records import MAX_K
 
-DEFAULT_CHANNELS: tuple[ChannelName, ...] = ("itemcf", "two_tower", "content", "trending")
+DEFAULT_CHANNELS: tuple[ChannelName, ...] = ("itemcf", "fm", "two_tower", "content", "repeat", "trending")
 DEFAULT_WEIGHTS = {"click": 1.0, "view": 1.0, "like": 2.0, "bookmark": 2.0, "cart": 2.0, "purchase": 3.0}
 
 Count = Annotated[int, Meta(ge=1)]
@@ -27,9 +27,12 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
         dict[str, Annotated[float, Meta(gt=0, le=100)]],
         Meta(description="Weights of positive kinds, added to the built-in ones. Any other kind weighs 1"),
     ] = field(default_factory=dict)
+    filter_only: Annotated[
+        tuple[str, ...], Meta(description="Features, such as seller and stock, that filters use and models ignore")
+    ] = ()
     max_users: Annotated[Rows, Meta(description="Beyond this, the longest idle users are evicted")] = 2_000_000
     max_items: Annotated[
-        int, Meta(ge=16, le=30_000_000, description="Beyond this, the longest idle items are evicted")
+        int, Meta(ge=16, le=30_000_000, description="Beyond this, items are evicted: the barely seen first")
     ] = 1_200_000
     max_features: Annotated[Rows, Meta(description="Distinct feature values held")] = 4_000_000
     max_history: Annotated[Rows, Meta(description="History entries held, over all users")] = 50_000_000
@@ -40,7 +43,7 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     hard_negative_feature: Annotated[
         str, Meta(description="Items that share this feature with a click serve as hard negatives")
     ] = "category"
-    hard_negatives: Annotated[float, Meta(ge=0, le=0.5, description="The share of negatives that are hard")] = 0.1
+    hard_negatives: Annotated[float, Meta(ge=0, le=0.5, description="The share of negatives that are hard")] = 0.0
     subsample: Annotated[
         float,
         Meta(
@@ -48,7 +51,7 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
             le=1,
             description="mf, fm, ffm, nfm and ncf thin out items above about this share of events; 0 keeps all",
         ),
-    ] = 1e-3
+    ] = 0.0
     logq: Annotated[bool, Meta(description="Correct sampled softmax for how often each item is drawn")] = True
     seed: Annotated[int, Meta(ge=0, lt=2**31, description="Seeds every random draw")] = 0
     # These two are not keys of `[model]`.

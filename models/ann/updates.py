@@ -24,7 +24,7 @@ from freshrecall.models.nn.embeddings import WIDTH, prefetch_vector
 from freshrecall.models.nn.linalg import TINY, add_scaled, dot, set_scaled
 from freshrecall.models.nn.top_k import top_k
 from freshrecall.state.jit.kernel import inlined, kernel, pinned
-from freshrecall.state.jit.simd import LANES, load, reduce_max, store
+from freshrecall.state.jit.simd import LANES, load, prefetch, reduce_max, store
 from freshrecall.state.tables.arrays import Array, zeros
 
 _MAX_SQUARED_NORM = 1e12
@@ -203,6 +203,15 @@ def _due_for_assignment(index: Index, item: int) -> bool:
     power_of_two = place.updates & (place.updates - 1) == 0
     due = power_of_two or place.updates % (1 + index.meta[0].cells // _CELLS_PER_UPDATE) == 0
     return bool(due and index.sizes[place.slot // CELL] > MIN_CELL)
+
+
+@inlined
+def prefetch_entries(index: Index, items: Array) -> None:
+    """Loads what `set_vector` will write for these items."""
+    for item in items:
+        prefetch_vector(index.vectors, item)
+        prefetch(index.codes, index.places[item].slot * WIDTH)
+        prefetch(index.scales, index.places[item].slot)
 
 
 @kernel

@@ -2,6 +2,8 @@
 
 A linear path, whose weights start at each input's prior, makes it sensible before any training. Lists are scored by a
 running average of the trained weights, which is steadier than they are.
+
+There are two such rankers. Users with no history have their own, since most inputs say nothing about them.
 """
 
 from __future__ import annotations
@@ -11,9 +13,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from freshrecall.models.blend.inputs import InputColumns
-from freshrecall.models.blend.scaling import INITIAL_VARIANCE, Scaling, standardise
+from freshrecall.models.blend.scaling import Scaling, new_scaling, standardise
+from freshrecall.models.blend.shares import first_shares
 from freshrecall.models.blend.user import USER, USER_INPUTS, UserInputs
-from freshrecall.models.channel_names import BLEND
+from freshrecall.models.channel_names import BLEND, FIRST_BLEND
 from freshrecall.models.channels.base import Channel
 from freshrecall.models.nn.adam import VALUE
 from freshrecall.models.nn.linalg import softmax
@@ -21,8 +24,11 @@ from freshrecall.models.nn.network import Activations, Scorer, new_scorer, score
 from freshrecall.models.pool.candidates import Pool
 from freshrecall.models.store.shared import Store
 from freshrecall.state.jit.kernel import kernel, pinned
-from freshrecall.state.tables.arrays import Array, zeros
+from freshrecall.state.tables.arrays import Array, record
 from freshrecall.state.tables.inventory import Inventory
+
+_PROGRESS = record(groups="i8", steps="i8")  # of its training: ever made, and taken
+_STEPS_AFTER_CHANGE = 100  # a ranker with new inputs counts these as taken, so that its first steps keep what it knew
 
 
 @pinned
@@ -36,27 +42,37 @@ def _score(scorer: Scorer, scaling: Scaling, queries: Array, raw: Array, layers:
     softmax(scores, size)
 
 
-class Blend:
-    def __init__(self, store: Store, channels: Sequence[Channel]) -> None:
-        self.user = UserInputs(store)
-        self.columns = columns = InputColumns({**{one.name: one.inputs for one in channels}, USER: USER_INPUTS})
+class Ranker:
+    """One of the blend's two models, with the shares of the pool that suit it. Its arrays are stored under `name`."""
+
+    def __init__(self, store: Store, name: str, columns: InputColumns, channels: Sequence[Channel]) -> None:
+        self.name, self._columns = name, columns
         self.trained = net, linear = new_scorer(columns.width, store.settings.seed)
         linear[VALUE] = columns.priors
         values = slice(VALUE, VALUE + 1)
         self.served = Scorer(net._replace(parameters=net.parameters[values].copy()), linear[values].copy())
-        self.scaling = Scaling(
-            columns.floors, zeros(columns.width), np.full(columns.width, INITIAL_VARIANCE, np.float32)
-        )
+        self.scaling = new_scaling(columns.floors)
+        self.shares = first_shares(channels)
 
         inventory = store.inventory
-        self.inputs_changed = inventory.is_restored(BLEND) and not np.array_equal(
-            inventory.saved("blend.inputs"), columns.names
-        )
+        before = inventory.saved(f"{name}.inputs") if inventory.is_restored(name) else columns.names
+        self.inputs_changed = not np.array_equal(before, columns.names)
+        self.carried_over = self.inputs_changed and len(before) > 0
+        if self.carried_over:
+            self._carry_over(inventory, before.tolist())
         if self.inputs_changed:
-            self._carry_over(inventory)
-            inventory.start_empty(BLEND)
-        for name, array in (self._weights() | self._moments() | {"blend.inputs": columns.names}).items():
-            inventory.adopt(name, array)
+            inventory.start_empty(name)
+        for part, array in (self._weights() | self._moments() | {"inputs": columns.names}).items():
+            inventory.adopt(f"{name}.{part}", array)
+        for part, array in (
+            ("lowest", self.scaling.lowest),
+            ("highest", self.scaling.highest),
+            ("shares", self.shares),
+        ):
+            inventory.adopt(f"{name}.{part}", array)
+        self.progress = inventory.add(f"{name}.training", 1, _PROGRESS)
+        if self.carried_over:
+            self.progress["steps"] = min(store.clock["steps"], _STEPS_AFTER_CHANGE)
 
     def score(self, pool: Pool, raw: Array, layers: Activations, scores: Array) -> None:
         """Writes each candidate's probability, over the pool."""
@@ -64,25 +80,33 @@ class Blend:
 
     def _weights(self) -> dict[str, Array]:
         return {
-            "blend.network": self.trained.net.parameters,
-            "blend.linear": self.trained.linear,
-            "blend.served_network": self.served.net.parameters,
-            "blend.served_linear": self.served.linear,
+            "network": self.trained.net.parameters,
+            "linear": self.trained.linear,
+            "served_network": self.served.net.parameters,
+            "served_linear": self.served.linear,
         }
 
     def _moments(self) -> dict[str, Array]:
-        return {"blend.means": self.scaling.means, "blend.variances": self.scaling.variances}
+        return {"means": self.scaling.means, "variances": self.scaling.variances}
 
-    def _carry_over(self, inventory: Inventory) -> None:
+    def _carry_over(self, inventory: Inventory, before: list[bytes]) -> None:
         """Takes what was learned about the inputs that remain, by name. A new input starts with no weight."""
-        before, width = inventory.saved("blend.inputs").tolist(), self.columns.width
-        kept = [at for at, name in enumerate(self.columns.names.tolist()) if name in before]
-        came_from = [before.index(name) for name in self.columns.names[kept].tolist()]
-        old_width = len(inventory.saved("blend.means"))
+        width = self._columns.width
+        kept = [at for at, name in enumerate(self._columns.names.tolist()) if name in before]
+        came_from = [before.index(name) for name in self._columns.names[kept].tolist()]
+        old_width = len(inventory.saved(f"{self.name}.means"))
         for name, array in self._weights().items():
-            saved = inventory.saved(name)
+            saved = inventory.saved(f"{self.name}.{name}")
             array[:] = 0
             array[:, kept] = saved[:, came_from]
             array[:, width:] = saved[:, old_width:]  # a network's bias and output rows
         for name, array in self._moments().items():
-            array[kept] = inventory.saved(name)[came_from]
+            array[kept] = inventory.saved(f"{self.name}.{name}")[came_from]
+
+
+class Blend:
+    def __init__(self, store: Store, channels: Sequence[Channel]) -> None:
+        self.user = UserInputs(store)
+        self.columns = InputColumns({**{one.name: one.inputs for one in channels}, USER: USER_INPUTS})
+        self.returning = Ranker(store, BLEND, self.columns, channels)
+        self.first = Ranker(store, FIRST_BLEND, self.columns, channels)

@@ -49,7 +49,7 @@ class Channel(ABC):
 
     @property
     def proposals(self) -> int:
-        """Its part of the pool. 0 for a channel that only rescores."""
+        """Its first share of the pool. 0 for a channel that only rescores."""
         return getattr(self.config, "proposals", 0)
 
     @abstractmethod

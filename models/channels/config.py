@@ -11,7 +11,8 @@ from freshrecall.models.records import MAX_K
 from freshrecall.state.tables.arrays import Array, record
 
 Proposals = Annotated[
-    int, Meta(ge=1, le=MAX_K, description="Items that it adds to the pool; a long list scales all up")
+    int,
+    Meta(ge=1, le=MAX_K, description="Its first share of the pool, against the others. The shares are then learned"),
 ]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
 Power = Annotated[float, Meta(ge=0, le=4)]

@@ -9,7 +9,7 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import DTypeLike
 
-from freshrecall.models.nn.embeddings import Adagrad, Embeddings, embeddings
+from freshrecall.models.nn.embeddings import WIDTH, Adagrad, Embeddings, embeddings
 from freshrecall.models.store.shared import Store
 from freshrecall.state.tables.arrays import Array
 from freshrecall.state.tables.ids import IdTable
@@ -53,5 +53,6 @@ class ChannelSetup:
         """A random stream for `nn.draws`. It follows from the seed, the channel and the purpose, not from an array."""
         return crc32(f"{self.name}.{purpose}".encode(), self.store.settings.seed)
 
-    def embeddings(self, part: str, table: IdTable, stream: int, optimiser: Adagrad) -> Embeddings:
-        return embeddings(table, self.stored_name(part), stream, optimiser)
+    def embeddings(self, part: str, table: IdTable, optimiser: Adagrad) -> Embeddings:
+        vectors = table.column(self.stored_name(f"{part}.vectors"), np.float32, WIDTH)
+        return embeddings(vectors, table.column(self.stored_name(f"{part}.squares")), self.stream(part), optimiser)

@@ -18,8 +18,9 @@ from freshrecall.models.channels.setup import ChannelSetup
 from freshrecall.models.nn.top_k import top_k
 from freshrecall.models.pool.accumulator import Accumulator, accumulator, clear, enter
 from freshrecall.models.pool.candidates import Inlet, Pool, offer
-from freshrecall.models.store.shared import CONTEXT
+from freshrecall.models.store.shared import RECENT
 from freshrecall.models.training.examples import Examples
+from freshrecall.models.training.recency import even_out
 from freshrecall.state.jit.kernel import f32, inlined, kernel, pinned
 from freshrecall.state.jit.simd import prefetch
 from freshrecall.state.tables.arrays import Array, record, zeros
@@ -34,7 +35,7 @@ _VOTES = record(flat="f4", by_distance="f4")
 
 class UserCFConfig(ProposerConfig, frozen=True, kw_only=True):
     proposals: Proposals = 48
-    seeds: Annotated[int, Meta(ge=1, le=CONTEXT, description="Recent items by which users are compared")] = 8
+    seeds: Annotated[int, Meta(ge=1, le=RECENT, description="Recent items by which users are compared")] = 8
     seed_decay: Annotated[Fraction, Meta(description="A seed's weight over that of the next newer one")] = 0.7
     seed_damping: Annotated[Power, Meta(description="A seed's weight is divided by its users to this power")] = 0.2
     shrink: Annotated[float, Meta(ge=0.01, le=1e6, description="Added to an item's number of users")] = 5.0
@@ -56,9 +57,10 @@ class Postings(NamedTuple):
 class Votes(NamedTuple):
     """One thread's scratch."""
 
-    users: Accumulator  # a user's origin is position * CONTEXT + the number of the seed
+    users: Accumulator  # a user's origin is position * RECENT + the number of the seed
     items: Accumulator
     nearest: Array  # entries of `users`
+    weights: Array  # of seeds: by position, and for this query
 
 
 @pinned
@@ -67,7 +69,7 @@ def _post_users(postings: Postings, examples: Examples) -> None:
     for row in examples.rows:
         if not row.repeat:
             posting = postings.users[row.item, postings.counts[row.item] % _USERS_KEPT]
-            posting.user, posting.position = row.user, row.length
+            posting.user, posting.position = row.user, row.length + row.mates
             postings.counts[row.item] += 1
 
 
@@ -75,14 +77,15 @@ def _post_users(postings: Postings, examples: Examples) -> None:
 def _find_neighbours(postings: Postings, votes: Votes, pool: Pool) -> int:
     config, query, users, size = postings.config[0], pool.query[0], votes.users, 1
     clear(users)
+    even_out(votes.weights[0], query.ties, min(query.depth, config.seeds), votes.weights[1])
     for back in range(min(query.depth, config.seeds)):
         seed = pool.seeds[back]
         count = postings.counts[seed]
-        weight = f32(config.seed_decay**back * (count + config.shrink) ** -config.seed_damping)
+        weight = f32(votes.weights[1, back] * (count + config.shrink) ** -config.seed_damping)
         for n in range(min(count, _USERS_KEPT)):
             posting = postings.users[seed, (count - 1 - n) % _USERS_KEPT]
             if posting.user and posting.user != query.user:
-                at, size = enter(users, size, posting.user, posting.position * CONTEXT + back)
+                at, size = enter(users, size, posting.user, posting.position * RECENT + back)
                 users.sums[at].overlap += weight * (1 - config.staleness * n / _USERS_KEPT)
     users.size[0] = size
     for at in range(size):
@@ -95,7 +98,7 @@ def _prefetch_histories(seen: Ragged, users: Accumulator, nearest: Array) -> Non
     for at in nearest:
         prefetch(seen.spans, users.ids[at])
     for at in nearest:
-        prefetch(seen.cells, seen.spans[users.ids[at]].start + users.origins[at] // CONTEXT)
+        prefetch(seen.cells, seen.spans[users.ids[at]].start + users.origins[at] // RECENT)
 
 
 @inlined
@@ -103,8 +106,8 @@ def _collect_votes(postings: Postings, votes: Votes, pool: Pool, nearest: Array)
     config, users, items, size = postings.config[0], votes.users, votes.items, 1
     clear(items)
     for at in nearest:
-        entries, shared_at = row_of(postings.seen, users.ids[at]), users.origins[at] // CONTEXT
-        seed = pool.seeds[users.origins[at] % CONTEXT]
+        entries, shared_at = row_of(postings.seen, users.ids[at]), users.origins[at] // RECENT
+        seed = pool.seeds[users.origins[at] % RECENT]
         stop = min(shared_at + config.reach + 1, len(entries))
         start = max(stop - 2 * config.reach - 1, 0)
         vote = f32(users.scores[at] ** config.overlap_power * (stop - start + 1) ** -config.length_power)
@@ -157,6 +160,7 @@ class UserCF(Channel):
             users=accumulator(self.store.users.capacity, _USERS_KEPT * config.seeds, _OVERLAP),
             items=accumulator(self.store.items.capacity, config.neighbours * (2 * config.reach + 1), _VOTES),
             nearest=zeros(config.neighbours + 1, np.int32),
+            weights=np.tile(config.seed_decay ** np.arange(config.seeds, dtype=np.float32), (2, 1)),
         )
 
     def propose(self, search: Search, count: int) -> None:

@@ -18,16 +18,17 @@ from freshrecall.models.channels.search import Search
 from freshrecall.models.channels.setup import ChannelSetup
 from freshrecall.models.nn.embeddings import WIDTH, prefetch_vector
 from freshrecall.models.nn.linalg import dot
-from freshrecall.models.pool.candidates import Inlet, Pool, offer
+from freshrecall.models.pool.candidates import Inlet, Pool, best_eligible, best_score, pool_best
 from freshrecall.models.store.features import ParsedFeatures
 from freshrecall.models.store.shared import TICK
-from freshrecall.state.jit.kernel import f32, inlined, kernel, pinned
+from freshrecall.state.jit.kernel import inlined, kernel, pinned
 from freshrecall.state.tables.arrays import Array, zeros
 
-PREFETCH_AHEAD = 6  # candidates
+_PREFETCH_AHEAD = 6  # candidates
 _PASSING_PER_PROPOSAL = 4  # under a filter, a scan must find this many that pass for each one proposed
 _DEEPENING = 8  # a scan that found too few is repeated this many times as deep
 _MIN_SCAN_PER_PROPOSAL, _MAX_SCAN_PER_PROPOSAL = 16, 110
+_BLENDED_SCAN_PER_PROPOSAL = 40
 _MIN_CELL_COST = 16  # what a step of upkeep costs in an empty cell, counted in vectors
 
 RefreshPerTick = Annotated[
@@ -66,35 +67,45 @@ def _count_passing(scan: Scan, size: int, inlet: Inlet) -> int:
 
 
 @kernel
-def offer_nearest(index: Index, scan: Scan, vector: Array, inlet: Inlet, budget: int, count: int) -> int:
-    """Offers the best items for the vector, scanning deeper while too few are eligible. Returns how many."""
-    members, pooled = index.meta[0].members, 0
+def find_nearest(index: Index, scan: Scan, vector: Array, inlet: Inlet, budget: int, count: int) -> int:
+    """`best_eligible` for the vector, scanning deeper while too few are eligible."""
+    members, kept = index.meta[0].members, 0
     if not (count and members and dot(vector, vector) > 0):
         return 0
     if inlet.eligibility.rules[0].narrow:
-        return offer(inlet, scan.items, scan.scores, _score_passing(index, scan, vector, inlet), count)
+        return best_eligible(inlet, scan.items, scan.scores, _score_passing(index, scan, vector, inlet), count)
     while True:
         size = scan_index(index, scan, vector, budget)
         if size == members or _count_passing(scan, size, inlet) >= _PASSING_PER_PROPOSAL * count:
-            pooled = offer(inlet, scan.items, scan.scores, size, count)
-        if size == members or pooled == count:
-            return pooled
+            kept = best_eligible(inlet, scan.items, scan.scores, size, count)
+        if size == members or kept >= count:
+            return kept
         budget *= _DEEPENING
-
-
-_offer_nearest, _scan_index = pinned(offer_nearest), pinned(scan_index)
 
 
 @pinned
 @kernel
-def _describe(vectors: Array, vector: Array, pool: Pool, inputs: Array, scores: Array) -> None:
-    size, best = pool.query[0].size, f32(-np.inf)
+def _offer_nearest(index: Index, scan: Scan, vector: Array, inlet: Inlet, budget: int, count: int) -> None:
+    """`budget` is for a thorough search. In a blend, other channels make up for what a quicker one misses."""
+    budget = budget if inlet.pool.query[0].thorough else min(budget, count * _BLENDED_SCAN_PER_PROPOSAL)
+    pool_best(inlet, find_nearest(index, scan, vector, inlet, budget, count), count)
+
+
+_scan_index = pinned(scan_index)
+
+
+@kernel
+def describe_products(vectors: Array, vector: Array, pool: Pool, inputs: Array, scores: Array) -> None:
+    size = pool.query[0].size
     for slot in range(size):
-        prefetch_vector(vectors, pool.items[min(slot + PREFETCH_AHEAD, size - 1)])
+        prefetch_vector(vectors, pool.items[min(slot + _PREFETCH_AHEAD, size - 1)])
         scores[slot] = dot(vectors[np.uint32(pool.items[slot])], vector)
-        best = max(best, scores[slot])
+    best = best_score(pool, scores)
     for slot in range(size):
         inputs[slot].score, inputs[slot].behind_best = scores[slot], scores[slot] - best
+
+
+_describe = pinned(describe_products)
 
 
 class VectorChannel(Channel):
@@ -117,12 +128,15 @@ class VectorChannel(Channel):
     def embed_query(self, search: Search) -> None:
         """Writes the query's vector to `search.scratch.vector`."""
 
+    def features_changed(self, items: Array) -> None:
+        self.refresh(items)
+
     def new_model_scratch(self) -> Any:
         """What `embed_query` needs."""
         return None
 
     def scan_budget(self, count: int) -> int:
-        """How many vectors to scan for the best `count`. The few that the blend takes need not be the very best."""
+        """How many vectors a thorough search scans for the best `count`."""
         return count * min(2 * count + _MIN_SCAN_PER_PROPOSAL, _MAX_SCAN_PER_PROPOSAL)
 
     def new_scratch(self) -> VectorScratch:
@@ -151,10 +165,10 @@ class VectorChannel(Channel):
     def turned_on(self) -> None:
         """Gives vectors to the items that were catalogued before."""
         catalogued = np.flatnonzero(self.store.item_tokens.spans["size"][: self.store.items.used()])
-        self.refresh(catalogued.astype(np.int32))
+        self.features_changed(catalogued.astype(np.int32))
 
     def item_changed(self, item: int, features: ParsedFeatures) -> None:
-        self.refresh(np.array([item], np.int32))
+        self.features_changed(np.array([item], np.int32))
 
     def tick(self) -> None:
         meta = self.index.meta[0]

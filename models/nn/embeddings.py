@@ -14,7 +14,6 @@ from freshrecall.models.nn.linalg import dot
 from freshrecall.state.jit.kernel import f32, inlined, kernel
 from freshrecall.state.jit.simd import LANES, fma, load, prefetch, store
 from freshrecall.state.tables.arrays import Array
-from freshrecall.state.tables.ids import IdTable
 
 WIDTH = 32
 _INITIALISED = 1e-6  # in `squares`, marks a row that has its random start and has had no step
@@ -39,9 +38,8 @@ class Embeddings(NamedTuple):
     stream: int  # of the random starts
 
 
-def embeddings(table: IdTable, name: str, stream: int, optimiser: Adagrad) -> Embeddings:
-    columns = table.column(f"{name}.vectors", np.float32, WIDTH), table.column(f"{name}.squares")
-    return Embeddings(*columns, Adagrad._make(map(np.float32, optimiser)), stream)
+def embeddings(vectors: Array, squares: Array, stream: int, optimiser: Adagrad) -> Embeddings:
+    return Embeddings(vectors, squares, Adagrad._make(map(np.float32, optimiser)), stream)
 
 
 @inlined

@@ -12,7 +12,7 @@ from freshrecall.state.tables.arrays import Array, record, zeros
 from freshrecall.state.tables.history import item_of, level_of, seconds_of
 from freshrecall.state.tables.ragged import row_of
 
-BARRED = 4095  # in place of a slot
+SEEN, BARRED = 4094, 4095  # in place of a slot. A seen item is one that the rule for repeats lets back
 _MAX_EPOCH = 1 << 30
 
 RULES = record(
@@ -20,6 +20,8 @@ RULES = record(
     repeat_seconds="i8",  # until a seen item may be offered again; negative for never
     rest_after="i8",  # impressions that begin a rest; 0 for never
     rest_seconds="i8",
+    unseen_too="?",  # whether items that the user has not had are eligible
+    seen_too="?",
     filtered="?",
     narrow="?",  # so few items pass the filter that they are listed in `passing`
     passing="i8",  # how many
@@ -29,7 +31,7 @@ RULES = record(
 
 class Eligibility(NamedTuple):
     rules: Array
-    marks: Array  # by item: the epoch plus its slot in the pool, or plus BARRED
+    marks: Array  # by item: the epoch plus its slot in the pool, or plus SEEN or BARRED
     passes_filter: Array  # by item, if the query is filtered
     passing: Array
     status: Array  # the store's
@@ -43,8 +45,13 @@ def new_eligibility(store: Store) -> Eligibility:
 
 @inlined
 def slot_of(eligibility: Eligibility, item: int) -> int:
-    """The item's slot in the pool, BARRED, or a negative number if it is neither pooled nor barred."""
+    """The item's slot in the pool, SEEN, BARRED, or a negative number if it is none of these."""
     return eligibility.marks[np.uint32(item)] - eligibility.rules[0].epoch  # type: ignore[no-any-return]
+
+
+@inlined
+def is_pooled(slot: int) -> bool:
+    return 0 <= slot < SEEN
 
 
 @inlined
@@ -58,27 +65,35 @@ def is_eligible(eligibility: Eligibility, item: int) -> bool:
     status = eligibility.status[row]
     if status != OFFERED and not (status == EXPIRING and rules.now < eligibility.items[row].expires):
         return False
-    return bool(slot_of(eligibility, item) != BARRED and (not rules.filtered or eligibility.passes_filter[row]))
+    slot = slot_of(eligibility, item)
+    wanted = rules.unseen_too if slot < 0 else rules.seen_too if slot == SEEN else slot != BARRED
+    return bool(wanted and (not rules.filtered or eligibility.passes_filter[row]))
 
 
 @inlined
-def begin_rules(eligibility: Eligibility, tables: Tables, user: int, now: int) -> None:
-    """Forgets the last query, and bars what this user has seen, dislikes, or was shown too often."""
+def begin_rules(eligibility: Eligibility, tables: Tables, user: int, seen: Array, now: int, only_seen: bool) -> int:
+    """Forgets the last query, and bars what this user has seen, dislikes, or was shown too often.
+
+    Returns how many of the seen may be offered again.
+    """
     rules, seconds = eligibility.rules[0], now // 1000
     if rules.epoch > _MAX_EPOCH:
         eligibility.marks[:] = 0
         rules.epoch = 0
     rules.epoch += BARRED + 1
     rules.now, rules.filtered, rules.narrow = now, False, False
-    for entry in row_of(tables.seen, user):
-        if rules.repeat_seconds < 0 or max(seconds - seconds_of(entry), 0) < rules.repeat_seconds:
-            mark(eligibility, item_of(entry), BARRED)
+    rules.unseen_too, rules.seen_too, again = not only_seen, True, 0
+    for entry in seen:
+        may_repeat = only_seen or 0 <= rules.repeat_seconds <= max(seconds - seconds_of(entry), 0)
+        mark(eligibility, item_of(entry), SEEN if may_repeat else BARRED)
+        again += may_repeat
     for entry in row_of(tables.disliked, user):
         mark(eligibility, item_of(entry), BARRED)
     if rules.rest_after:
         for entry in row_of(tables.shown, user):
             if level_of(entry) >= rules.rest_after and seconds - seconds_of(entry) < rules.rest_seconds:
                 mark(eligibility, item_of(entry), BARRED)
+    return again
 
 
 @pinned
@@ -90,11 +105,12 @@ def bar(eligibility: Eligibility, items: Array) -> None:
 
 @pinned
 @kernel
-def all_eligible(eligibility: Eligibility, top_item: int, out: Array) -> int:
-    """Writes every eligible item up to row `top_item`, and returns how many. It reads the whole catalogue."""
-    count, filtered = 0, eligibility.rules[0].filtered
-    for item in range(1, top_item + 1):
-        if not filtered or eligibility.passes_filter[item]:  # the quickest test first
-            out[count] = item
-            count += is_eligible(eligibility, item)
+def all_eligible(eligibility: Eligibility, top_item: int, most: int, out: Array) -> int:
+    """Writes the first `most` eligible items up to row `top_item`. Returns how many. It may read every row."""
+    rules, count = eligibility.rules[0], 0
+    for at in range(rules.passing if rules.narrow else top_item):
+        out[count] = item = eligibility.passing[at] if rules.narrow else at + 1
+        count += is_eligible(eligibility, item)
+        if count == most:
+            break
     return count

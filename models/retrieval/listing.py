@@ -8,7 +8,7 @@ import numpy as np
 
 from freshrecall.models.nn.top_k import argsort_descending, top_k
 from freshrecall.models.pool.candidates import NEW_ITEM, POOL_ROOM, Pool
-from freshrecall.models.pool.eligibility import BARRED, Eligibility, mark, slot_of
+from freshrecall.models.pool.eligibility import BARRED, Eligibility, is_pooled, mark, slot_of
 from freshrecall.models.records import MAX_K
 from freshrecall.models.store.shared import Store
 from freshrecall.state.jit.kernel import inlined, kernel, pinned
@@ -102,7 +102,7 @@ def _write(entries: Entries, at: int, item: int, because: int, sources: int, sco
     entries.scores[at] = np.rint(score * _SCORE_STEPS) / _SCORE_STEPS
 
 
-@inlined
+@kernel
 def _reserve(listing: Listing, pool: Pool, scores: Array, source: int, places: int) -> None:
     """Admits a source's best candidates until it has its places, counting those that an earlier quota admitted."""
     count = 0
@@ -141,6 +141,8 @@ def choose(listing: Listing, pool: Pool, scores: Array, quotas: Array, k: int, s
     listing.reserved[:size] = False
     for quota in quotas:
         _reserve(listing, pool, scores, quota.source, quota.places)
+    if pool.query[0].new_places:
+        _reserve(listing, pool, scores, NEW_ITEM, pool.query[0].new_places)
     at = start
     for n in listing.order[: _shortlist(listing, size, scores)]:
         slot = listing.slots[n]
@@ -161,7 +163,7 @@ def keep_fillers(listing: Listing, eligibility: Eligibility, items: Array, count
     kept = 0
     for at in range(count):
         items[kept] = items[at]
-        kept += slot_of(eligibility, items[at]) < 0 and _fits(listing, items[at])
+        kept += not is_pooled(slot_of(eligibility, items[at])) and _fits(listing, items[at])
     return kept
 
 

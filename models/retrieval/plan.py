@@ -7,27 +7,43 @@ from typing import NamedTuple
 
 import numpy as np
 
-from freshrecall.models.channel_names import FALLBACK
+from freshrecall.models.channel_names import CONTENT, FALLBACK, REPEAT
 from freshrecall.models.channels.base import Channel
-from freshrecall.models.pool.candidates import NEW_ITEM, POOL_SIZE
+from freshrecall.models.nn.draws import uniform
+from freshrecall.models.pool.candidates import POOL_SIZE
 from freshrecall.models.records import MAX_K, Request, RequestError
 from freshrecall.models.settings import Profile
+from freshrecall.state.jit.kernel import kernel, pinned
 from freshrecall.state.tables.arrays import Array, record
 
 ALONE = 2  # proposals for each place when one channel makes the list, as no other makes up for what its index misses
 _ALONE_WITH_CATEGORIES = 4  # likewise, when a limit per category turns some away
-_BLENDED = 2.2  # at least this many proposals for each place in a blended list, before duplicates are merged
-_TRAINING_K = 100
+_BLENDED = 4.0  # proposals for each place in a blended list, before duplicates are merged
+_FALLBACK_ONLY = 8.0  # likewise for a first visit, whose candidates are cheap, and alike in popularity
+_USUAL_K = Profile().k  # a shorter list has the pool of one this long, on which the blend trains
+_MIN_SHARE = 0.03  # of the pool, for any channel, so that it can show what it finds
 _PLANS_KEPT = 4096
+_NEW_PLACES_STREAM = 41
 
-QUOTA = record(source="i8", places="i8")  # `source` is a channel's number, or NEW_ITEM
+QUOTA = record(source="i8", places="i8")  # `source` is a channel's number
+_PART = record(shared="?", least="i8")  # of a channel: whether it has a share of the depth, and its fewest proposals
+_RULES = record(
+    depth="f8",  # proposals to be shared out
+    new_places="f8",  # on average
+    seen_last="?",  # the user's own items come from the `repeat` channel alone
+    thorough="?",
+)
 
 
 class Plan(NamedTuple):
     k: int
-    proposals: tuple[tuple[int, int], ...]  # a channel's number, and how many items it proposes
-    alone: int | None  # the number of the channel whose own score orders the list; None for the blend's
+    order: tuple[int, ...]  # the numbers of the channels that are called, in turn
+    parts: Array  # by channel
+    rules: Array
     quotas: Array
+    alone: int | None  # the number of the channel whose own score orders the list; None for the blend's
+    lean_to: int | None  # for similar items: the number of `content`
+    only_seen: bool
 
 
 class Plans(NamedTuple):
@@ -35,47 +51,115 @@ class Plans(NamedTuple):
     unknown: Plan  # for somebody of whom nothing is known
 
 
+class _Asked(NamedTuple):
+    channels: tuple[str, ...]
+    k: int
+    only_seen: bool
+    similar: bool
+
+
+@pinned
+@kernel
+def allot(rules: Array, parts: Array, shares: Array, queries: Array, eligibility: Array, counts: Array) -> None:
+    """Applies a plan to the current query, and writes how many items each channel is to propose."""
+    plan, query, total = rules[0], queries[0], 0.0
+    for n in range(len(parts)):
+        total += shares[n] * parts[n].shared
+    for n in range(len(parts)):
+        share = max(shares[n] / total, _MIN_SHARE) if parts[n].shared else 0.0
+        counts[n] = max(round(share * plan.depth), parts[n].least)
+    # A fraction of a place is a whole one for that share of lists. Asking again gives the same list.
+    draw = uniform((query.user << 32) + (query.newest << 7) + query.length, _NEW_PLACES_STREAM)
+    query.new_places, query.thorough, eligibility[0].seen_too = (
+        int(plan.new_places + draw),
+        plan.thorough,
+        not plan.seen_last,
+    )
+
+
 class Planner:
     def __init__(self, channels: Sequence[Channel]) -> None:
         self._channels, self._numbers = channels, {channel.name: n for n, channel in enumerate(channels)}
         self._cached: dict[tuple[object, ...], Plans] = {}
-        self.for_training = self._plan((), _TRAINING_K, Profile())
 
-    def plans(self, request: Request, profile: Profile) -> Plans:
+    def plans(self, request: Request, profile: Profile, similar: bool = False) -> Plans:
         k, wanted = profile.k if request.k is None else request.k, tuple(request.channels or profile.channels)
-        key = wanted, k, profile.new_items, profile.max_per_category, *profile.quotas.items()
+        key = (
+            wanted,
+            k,
+            request.only_seen,
+            similar,
+            profile.new_items,
+            profile.max_per_category,
+            *profile.quotas.items(),
+        )
         if (plans := self._cached.get(key)) is None:
-            self._check(wanted, k, profile)
+            asked = _Asked(wanted, k, request.only_seen, similar)
+            self._check(asked, profile)
             if len(self._cached) > _PLANS_KEPT:
                 self._cached.clear()
-            plans = self._cached[key] = Plans(self._plan(wanted, k, profile), self._plan((FALLBACK,), k, profile))
+            plans = self._cached[key] = Plans(self._plan(asked, profile), self._plan_for_unknown(asked, profile))
         return plans
 
-    def _check(self, wanted: tuple[str, ...], k: int, profile: Profile) -> None:
-        if not 1 <= k <= MAX_K:
-            raise RequestError(f"k must be from 1 to {MAX_K}, not {k}")
-        for name in (*wanted, *profile.quotas):
+    def _check(self, asked: _Asked, profile: Profile) -> None:
+        if not 1 <= asked.k <= MAX_K:
+            raise RequestError(f"k must be from 1 to {MAX_K}, not {asked.k}")
+        for name in (*asked.channels, *profile.quotas, *[REPEAT] * asked.only_seen):
             if name not in self._numbers:
+                need = ", which `only_seen` needs," if name == REPEAT and asked.only_seen else ""
                 raise RequestError(
-                    f"the channel {name!r} is not on; these are: {', '.join(self._numbers)}. "
+                    f"the channel {name!r}{need} is not on; these are: {', '.join(self._numbers)}. "
                     "Turn channels on with --channels or model.channels"
                 )
 
-    def _plan(self, wanted: tuple[str, ...], k: int, profile: Profile) -> Plan:
-        asked = [channel for channel in self._channels if channel.name in wanted]
-        alone = self._numbers[asked[0].name] if len(asked) == 1 else None
-        if alone is not None and asked[0].proposals:
-            count = max(ALONE * k, asked[0].proposals)
-            if profile.max_per_category:
-                count = min(_ALONE_WITH_CATEGORIES * k, POOL_SIZE)
-            return Plan(k, ((alone, count),), alone, np.empty(0, QUOTA))
+    def _plan_for_unknown(self, asked: _Asked, profile: Profile) -> Plan:
+        if asked.only_seen:
+            return self._plan(asked, profile)
+        if len(set(asked.channels)) == 1:
+            return self._alone(self._channels[self._numbers[FALLBACK]], asked, profile)
+        return self._blended([FALLBACK], None, asked._replace(similar=False), Profile(new_items=0))
+
+    def _plan(self, asked: _Asked, profile: Profile) -> Plan:
+        named = [channel for channel in self._channels if channel.name in asked.channels]
+        alone = self._numbers[named[0].name] if len(named) == 1 else None
+        if asked.only_seen:
+            return self._blended([REPEAT], alone, asked, profile)
+        if alone is not None and named[0].proposals:
+            return self._alone(named[0], asked, profile)
         # A rescorer that is asked alone orders the pool of all the others.
-        proposers = [channel for channel in asked if channel.proposals] or self._channels
-        scale = max(1, _BLENDED * k / sum(channel.proposals for channel in proposers))
-        places = [min(profile.quotas.get(channel.name, 0), k) for channel in self._channels]
-        counts = [
-            max(round(channel.proposals * scale), least) if channel in proposers else 0
-            for channel, least in zip(self._channels, places, strict=True)
+        proposers = [channel.name for channel in named if channel.proposals] or [
+            channel.name for channel in self._channels if channel.proposals
         ]
-        quotas = [*enumerate(places), (NEW_ITEM, int(k * profile.new_items) if alone is None else 0)]
-        return Plan(k, tuple(enumerate(counts)), alone, np.array([quota for quota in quotas if quota[1]], QUOTA))
+        if asked.similar and not named:
+            proposers = [name for name in proposers if name not in (FALLBACK, REPEAT)] or [FALLBACK]
+        return self._blended(proposers, alone, asked, profile)
+
+    def _alone(self, channel: Channel, asked: _Asked, profile: Profile) -> Plan:
+        number, parts = self._numbers[channel.name], np.zeros(len(self._channels), _PART)
+        parts["least"][number] = max(self._enough_alone(asked.k, profile), channel.proposals)
+        rules = np.array([(0, 0, False, True)], _RULES)
+        return Plan(asked.k, (number,), parts, rules, np.empty(0, QUOTA), number, None, False)
+
+    def _blended(self, proposers: list[str], alone: int | None, asked: _Asked, profile: Profile) -> Plan:
+        k, scale, parts = asked.k, max(asked.k / _USUAL_K, 1), np.zeros(len(self._channels), _PART)
+        places = {self._numbers[name]: min(count, k) for name, count in profile.quotas.items()}
+        for name in proposers:
+            number = self._numbers[name]
+            parts[number] = name != REPEAT, places.get(number, 0)
+            if name == REPEAT:
+                own = max(self._channels[number].proposals * scale, self._enough_alone(k, profile) * asked.only_seen)
+                parts["least"][number] = min(own, POOL_SIZE)
+        lean_to = self._numbers.get(CONTENT) if asked.similar and not asked.channels else None
+        if lean_to is not None:
+            parts["least"][lean_to] = k
+        # The pool may fill up at the longest lists. `repeat` comes last, and so needs room left for it.
+        depth = min((_FALLBACK_ONLY if proposers == [FALLBACK] else _BLENDED) * scale * _USUAL_K, POOL_SIZE - k)
+        new_places = k * profile.new_items if alone is None and CONTENT in proposers else 0
+        rules = np.array([(depth, new_places, REPEAT in proposers, lean_to is not None)], _RULES)
+        order = sorted(range(len(parts)), key=lambda number: self._channels[number].name == REPEAT)
+        quotas = np.array(sorted(places.items()), QUOTA)
+        return Plan(k, tuple(order), parts, rules, quotas, alone, lean_to, asked.only_seen)
+
+    @staticmethod
+    def _enough_alone(k: int, profile: Profile) -> int:
+        return min((_ALONE_WITH_CATEGORIES if profile.max_per_category else ALONE) * k, POOL_SIZE)

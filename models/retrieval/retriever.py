@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from freshrecall.models.blend.scorer import Blend
+from freshrecall.models.blend.shares import new_share_scratch, update_shares
 from freshrecall.models.blend.training import BlendTrainer
-from freshrecall.models.channel_names import FALLBACK
+from freshrecall.models.channel_names import FALLBACK, REPEAT
 from freshrecall.models.channels.base import Channel
 from freshrecall.models.channels.vector import VectorChannel
 from freshrecall.models.records import CandidateList, Request
 from freshrecall.models.retrieval.listing import MAX_ENTRIES
-from freshrecall.models.retrieval.plan import ALONE, Planner
+from freshrecall.models.retrieval.plan import ALONE, Planner, Plans
 from freshrecall.models.retrieval.usage import ListUsage
 from freshrecall.models.retrieval.workspace import Workspace
 from freshrecall.models.settings import Profile
@@ -26,7 +27,11 @@ class Retriever:
     def __init__(self, store: Store, catalogue: Catalogue, channels: Sequence[Channel], blend: Blend) -> None:
         self._store, self._catalogue, self._channels, self._blend = store, catalogue, channels, blend
         self.planner = Planner(channels)
-        self.usage = ListUsage(store, 1 << [channel.name for channel in channels].index(FALLBACK))
+        names = [channel.name for channel in channels]
+        self.usage = ListUsage(store, 1 << names.index(FALLBACK))
+        self._training_profile = Profile(repeat_after=0 if REPEAT in names else None)
+        self._training_plans = self.planner.plans(_PLAIN_REQUEST, self._training_profile)
+        self._share_scratch = new_share_scratch()
         # There are as many as have ever been in use at once. One whose call failed is not put back.
         self._idle: list[Workspace] = []
 
@@ -45,21 +50,20 @@ class Retriever:
         return lists
 
     def answer(self, request: Request, profile: Profile, now: int) -> CandidateList:
-        (known, unknown), space = self.planner.plans(request, profile), self._borrow(profile)
-        plan = known if space.begin_request(request, now) else unknown
-        space.fill_pool(plan)
-        size = space.choose(plan, 0)
-        self.usage.count(space.listing.entries, 1, plan.k)
-        (answer,) = space.write([request.user], request.id, [size], plan.k, now)
-        self._idle.append(space)
-        return answer
+        return self._answer(self.planner.plans(request, profile), request, profile, now)
 
-    def sample_visit(self, trainer: BlendTrainer, user: int, now: int) -> None:
-        """Gives the trainer the pool that a list for this user would come from."""
-        space = self._borrow(_PLAIN_PROFILE)
-        space.begin(user, now)
-        space.fill_pool(self.planner.for_training)
-        trainer.sample_visit(space.pool, space.inputs, space.scores)
+    def similar(self, request: Request, profile: Profile, now: int) -> CandidateList:
+        """The request's basket is the one item."""
+        return self._answer(self.planner.plans(request, profile, similar=True), request, profile, now)
+
+    def sample_visit(self, trainer: BlendTrainer, user: int, now: int, hurried: bool) -> None:
+        """Gives the trainer the pool that a list for this user would come from, and moves the pool's shares."""
+        (known, unknown), space = self._training_plans, self._borrow(self._training_profile)
+        plan = known if space.begin(user, now) else unknown
+        space.fill_pool(plan)
+        trainer.sample_visit(space.pool, space.inputs, space.scores, hurried)
+        if plan is known:
+            update_shares(space.ranker.shares, space.counts, space.pool, space.scores, self._share_scratch)
         self._idle.append(space)
 
     def query_vector(self, channel: VectorChannel, request: Request, now: int) -> Array:
@@ -78,6 +82,18 @@ class Retriever:
         rows, scores = channel.nearest(search, vector, ALONE * k, self._catalogue.offered(now), exact)
         self._idle.append(space)
         return rows[:k], scores[:k]
+
+    def _answer(self, plans: Plans, request: Request, profile: Profile, now: int) -> CandidateList:
+        space = self._borrow(profile)
+        plan = plans.known if space.begin_request(request, now) else plans.unknown
+        space.fill_pool(plan)
+        if plan.lean_to is not None:
+            space.lean_to_content(plan.lean_to)
+        size = space.choose(plan, 0)
+        self.usage.count(space.listing.entries, 1, plan.k)
+        (answer,) = space.write([request.user], request.id, [size], plan.k, now)
+        self._idle.append(space)
+        return answer
 
     def _borrow(self, profile: Profile) -> Workspace:
         try:

@@ -15,28 +15,31 @@ from freshrecall.models.blend.user import USER
 from freshrecall.models.channel_names import FALLBACK
 from freshrecall.models.channels.base import Channel
 from freshrecall.models.channels.search import Search
-from freshrecall.models.channels.trending import Trending
+from freshrecall.models.channels.trending.channel import Trending
 from freshrecall.models.nn.network import activations
-from freshrecall.models.pool.candidates import (
-    POOL_ROOM,
-    POOL_SIZE,
-    add_seeds,
-    begin_query,
-    most_offered,
-    new_inlet,
-    new_pool,
-)
+from freshrecall.models.pool.candidates import POOL_ROOM, POOL_SIZE, most_offered, new_inlet, new_pool
 from freshrecall.models.pool.eligibility import all_eligible, bar, new_eligibility
 from freshrecall.models.pool.filters import Filters
+from freshrecall.models.pool.visitor import begin_query, begin_query_with, new_visitor
 from freshrecall.models.records import CandidateList, Request
+from freshrecall.models.retrieval.adjustments import (
+    MIN_DISLIKES,
+    hold_back_pushed,
+    lean_to_content,
+    lean_to_trending,
+    new_dislikes,
+    thin_disliked,
+)
 from freshrecall.models.retrieval.listing import append_fillers, choose, keep_fillers, new_listing
-from freshrecall.models.retrieval.plan import Plan
+from freshrecall.models.retrieval.plan import Plan, allot
 from freshrecall.models.retrieval.sources import SourceNames
 from freshrecall.models.settings import Profile
 from freshrecall.models.store.catalogue import Catalogue
-from freshrecall.models.store.features import facet_name
-from freshrecall.models.store.shared import Store
+from freshrecall.models.store.features import context_rows, facet_name
+from freshrecall.models.store.shared import SEEN_KEPT, Store
 from freshrecall.state.tables.arrays import zeros
+
+_TRIED_FOR_CATEGORIES = 8192  # a limit per category may leave a list short for good, so the search for more is bounded
 
 
 class Workspace:
@@ -46,11 +49,14 @@ class Workspace:
         self.inputs = zeros((POOL_ROOM, blend.columns.width))  # to the blend, by slot
         self.scores = zeros((len(channels) + 1, POOL_ROOM))  # a row for each channel, then the blend's
         self._blend_scores, self._user_inputs = self.scores[-1], blend.columns.view(self.inputs, USER)
-        self._layers = activations(blend.served.net, POOL_SIZE)
+        self._layers = activations(blend.first.served.net, POOL_SIZE)
         self._filters = Filters(store, catalogue)
         self._fillers, self._filler_scores = zeros(most_offered(store), np.int32), zeros(most_offered(store))
         self._profile: Profile | None = None
-        self._user_features = store.user_tokens.spans["size"]
+        self._user_features, self._disliked = store.user_tokens.spans["size"], store.tables.disliked.spans["size"]
+        self._visitor, self._dislikes, self._size = new_visitor(self.pool), new_dislikes(), self.pool.query["size"]
+        self._user = self._seeds = 0  # of the current query, as are the next two
+        self.ranker, self.counts = blend.first, zeros(len(channels), np.int64)  # what each channel was asked for
 
         names, inlet = [channel.name for channel in channels], new_inlet(store, self.pool, self._eligibility)
         self._source_names, self._fallback = SourceNames(names), names.index(FALLBACK)
@@ -73,42 +79,56 @@ class Workspace:
             draft["max_per_category"] = profile.max_per_category or 0
             draft["category"] = facet_name(profile.category_feature)
 
-    def begin(self, user: int, now: int) -> bool:
+    def begin(self, user: int, now: int, only_seen: bool = False) -> bool:
         """Starts a query for a row of the user table. Tells whether anything is known about the user."""
-        return bool(
-            begin_query(self.pool, self._eligibility, self._store.tables, user, now) or self._user_features[user]
-        )
+        return self._known(user, begin_query(self.pool, self._eligibility, self._store.tables, user, now, only_seen))
 
     def begin_request(self, request: Request, now: int) -> bool:
-        store = self._store
-        known = self.begin(store.users.find(request.user) if request.user else 0, now)
+        store, user = self._store, self._store.users.find(request.user) if request.user else 0
+        if request.items or request.history:
+            known = self._begin_with_items(request, user, now)
+        else:
+            known = self.begin(user, now, request.only_seen)
+        if request.context:
+            self.pool.context[:] = context_rows([request.context], store.settings.filter_only)[0]
+            known |= bool(self.pool.context[0])
         if request.exclude:
             bar(self._eligibility, store.items.rows(request.exclude))
-        if request.items:
-            basket = store.items.rows(request.items)
-            bar(self._eligibility, basket)
-            known |= add_seeds(self.pool, basket[basket > 0]) > 0
         if request.filter:
             self._filters.apply(request.filter, self._eligibility)
         return known
 
     def fill_pool(self, plan: Plan) -> None:
         """The channels propose, and then describe. The blend scores, unless one channel is asked alone."""
-        for n, count in plan.proposals:
-            self._propose[n](count)
+        self.ranker = ranker = self._blend.returning if self._seeds else self._blend.first
+        allot(plan.rules, plan.parts, ranker.shares, self.pool.query, self._eligibility.rules, self.counts)
+        counts, propose = self.counts.tolist(), self._propose
+        for n in plan.order:
+            short = n == self._fallback and counts[n] and self._size.item() < plan.k
+            propose[n](max(counts[n], plan.k) if short else counts[n])  # which is cheaper than topping up
         if plan.alone is not None:
             self._describe[plan.alone]()
             return
         for describe in self._describe:
             describe()
         self._blend.user.describe(self.pool, self._user_inputs)
-        self._blend.score(self.pool, self.inputs, self._layers, self._blend_scores)
+        ranker.score(self.pool, self.inputs, self._layers, self._blend_scores)
+
+    def lean_to_content(self, channel: int) -> None:
+        """For similar items. `channel` is the number of `content`."""
+        lean_to_content(self.pool, self._store.tables, self.scores[channel], self._blend_scores)
 
     def choose(self, plan: Plan, start: int) -> int:
         """Writes the list into the entries from `start`, and returns its length."""
         scores = self._blend_scores if plan.alone is None else self.searches[plan.alone].scores
+        if plan.alone is None and not self._seeds:
+            lean_to_trending(self.pool, self.ranker.progress, self.scores[self._fallback], scores)
+        if plan.alone in (None, self._fallback) and self._store.tables.suspects[0]:
+            hold_back_pushed(self._store.tables, self._eligibility, scores)
+        if plan.alone is None and self._disliked[self._user] >= MIN_DISLIKES:
+            thin_disliked(self._dislikes, self._store.tables, self.listing, self.pool, scores)
         size = choose(self.listing, self.pool, scores, plan.quotas, plan.k, start)
-        return size if size == plan.k else self._top_up(size, plan.k)
+        return size if size == plan.k or plan.only_seen else self._top_up(size, plan.k)
 
     def write(
         self, users: Sequence[str | None], request: str | None, sizes: list[int], k: int, ts: int
@@ -126,12 +146,29 @@ class Workspace:
                 del one.items[size:], one.scores[size:], one.sources[size:], one.because[size:]
         return lists
 
+    def _begin_with_items(self, request: Request, user: int, now: int) -> bool:
+        """Ids that the store does not know are passed over."""
+        store = self._store
+        history, basket = store.items.rows(request.history or []), store.items.rows(request.items or [])
+        history, seeds = history[history > 0][-SEEN_KEPT:], basket[basket > 0][-SEEN_KEPT:]
+        items, ordered = np.concatenate([history, seeds]), len(history) + len(seeds) * request.ordered
+        count = begin_query_with(
+            self.pool, self._eligibility, store.tables, self._visitor, items, ordered, user, now, request.only_seen
+        )
+        bar(self._eligibility, basket)
+        return self._known(user, count)
+
+    def _known(self, user: int, seeds: int) -> bool:
+        self._user, self._seeds = user, seeds
+        return bool(seeds or self._user_features[user] or self.pool.context[0])
+
     def _top_up(self, size: int, k: int) -> int:
         """Fills a short list with the most popular items of the whole catalogue, while eligible ones remain."""
         fallback, items, scores = self._channels[self._fallback], self._fillers, self._filler_scores
         assert isinstance(fallback, Trending)
+        most = _TRIED_FOR_CATEGORIES if self.listing.draft[0]["max_per_category"] else len(items)
         while size < k:
-            count = all_eligible(self._eligibility, self._store.clock["top_item"], items)
+            count = all_eligible(self._eligibility, self._store.clock["top_item"], most, items)
             if not (count := keep_fillers(self.listing, self._eligibility, items, count)):
                 break
             fallback.score(items, count, scores)

@@ -48,7 +48,7 @@ def _replace_tokens(tokens: Ragged, holders: Array, new: _NewTokens, row: int, c
 @kernel
 def _set_status(tables: Tables, item: int, hidden: int, deleted: int, expires: int) -> None:
     row, clock = tables.items[item], tables.clock[0]
-    row.last_tick, clock.top_item = clock.tick, max(clock.top_item, item)
+    row.last_tick, row.catalogued, clock.top_item = clock.tick, True, max(clock.top_item, item)
     row.hidden = row.hidden if hidden == _UNCHANGED else hidden > 0
     row.deleted = row.deleted if deleted == _UNCHANGED else deleted > 0
     row.expires = row.expires if expires == _UNCHANGED else expires
@@ -72,7 +72,7 @@ class Catalogue:
         _set_status(store.tables, item, *(_UNCHANGED if value is None else value for value in flags))
         if record.features is None:
             return item, None
-        parsed = parse_features(record.features, "i:")
+        parsed = parse_features(record.features, "i:", store.settings.filter_only)
         self._set_tokens(store.item_tokens, item, parsed)
         self._new_facet_words[: len(parsed.facets)] = parsed.facets
         _set_facets(store.facets, item, self._new_facets[: len(parsed.facets) // 2])
@@ -84,7 +84,7 @@ class Catalogue:
         store = self._store
         user = int(store.users.add([record.user])[0][0])
         store.tables.users[user]["last_tick"] = store.tick
-        self._set_tokens(store.user_tokens, user, parse_features(record.features, "u:"))
+        self._set_tokens(store.user_tokens, user, parse_features(record.features, "u:", store.settings.filter_only))
 
     def drop_items(self, dropped: Array) -> None:
         self._drop_tokens(self._store.item_tokens, dropped)

@@ -15,7 +15,9 @@ from freshrecall.state.tables.ids import EVICTED_SHARE, IdTable
 from freshrecall.state.tables.ragged import Ragged, resize, row_of
 
 _ROOM_PER_ENTRY = 3  # that a history may reserve before the room counts against `max_history`
-_PROTECTED = 1 << 50  # added to a tick, to put a row after all others
+_FEW_CLICKS = 3
+_TIER = 1 << 50  # ticks. A row goes before all those of a higher tier, however long they have been idle
+_UNCLICKED, _BARELY_SEEN, _CLICKED, _LONG_WITHDRAWN, _CATALOGUED, _WITHDRAWN = range(6)
 
 
 class Referrer(Protocol):
@@ -23,6 +25,16 @@ class Referrer(Protocol):
 
     def drop_items(self, dropped: Array) -> None: ...
     def drop_users(self, dropped: Array) -> None: ...
+
+
+@long_kernel
+def _drop_repeats(repeats: Ragged, users: int, dropped: Array) -> None:
+    for user in range(users):
+        held, size = row_of(repeats, user), 0
+        for at in range(len(held)):
+            held[size] = held[at]
+            size += not dropped[held[size].item]
+        resize(repeats, user, size, 0)
 
 
 @long_kernel
@@ -68,18 +80,25 @@ class Eviction:
 
     def _history_entries(self) -> int:
         """A history keeps its room when its items are evicted, so room counts too once most of it is empty."""
-        usages = [entries.usage[0] for entries in self._store.histories]
+        usages = [entries.usage[0] for entries in (*self._store.histories, self._store.tables.repeats)]
         cells, room = sum(usage["cells"] for usage in usages), sum(usage["held"] for usage in usages)
         return int(max(cells, room // _ROOM_PER_ENTRY))
 
     def _item_priority(self) -> Array:
-        """Withdrawn items go last, since a late click would bring an evicted one back. They may fill half the table."""
+        """Ids that only events have named go first, and of them the least seen.
+
+        Withdrawn items go last, since a late click would bring an evicted one back. They may fill half the table, and
+        there a hidden or deleted one outlasts one that has only expired.
+        """
         rows = self._store.tables.items[: self._store.items.used()]
-        priority: Array = rows["last_tick"].copy()
-        expired = (rows["expires"] > 0) & (rows["expires"] <= self._store.clock["ms"])
-        withdrawn = np.flatnonzero(rows["hidden"] | rows["deleted"] | expired)
-        newest = withdrawn[np.argsort(priority[withdrawn], kind="stable")][-(self._store.items.cap // 2) :]
-        priority[newest] += _PROTECTED
+        conditions = rows["catalogued"], rows["clicks"] >= _FEW_CLICKS, rows["clicks"] > 0
+        tiers = np.select(conditions, (_CATALOGUED, _CLICKED, _BARELY_SEEN), _UNCLICKED).astype(np.int64)
+        flagged = rows["hidden"] | rows["deleted"]
+        withdrawn = np.flatnonzero(flagged | ((rows["expires"] > 0) & (rows["expires"] <= self._store.clock["ms"])))
+        least_wanted_first = withdrawn[np.lexsort((rows["last_tick"][withdrawn], flagged[withdrawn]))]
+        tiers[withdrawn] = _LONG_WITHDRAWN
+        tiers[least_wanted_first[-(self._store.items.cap // 2) :]] = _WITHDRAWN
+        priority: Array = tiers * _TIER + flagged * (_TIER // 2) + rows["last_tick"]
         return priority
 
     def _drop_items(self, rows: Array) -> None:
@@ -88,6 +107,7 @@ class Eviction:
             referrer.drop_items(dropped)
         for entries in store.histories:
             history.drop_items(entries, store.users.used(), dropped)
+        _drop_repeats(store.tables.repeats, store.users.used(), dropped)
         store.items.release(rows)
         store.item_names[rows] = None
 

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Container
 from functools import lru_cache
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest, xxh32_intdigest
 
@@ -23,11 +25,15 @@ MAX_TOKENS = 48  # per item or user, shared evenly between its features
 MAX_FACETS = 1024  # per item
 TOKEN_BYTES = 96  # a longer token is stored as its hash
 MIN_VECTOR = 8  # numbers in a list that counts as a supplied vector
+MAX_VECTORS = 8  # supplied vectors of one record that models read
+CONTEXT_TOKENS = 16  # of an event or a request
+CONTEXT_ROWS = 1 << 16  # a context's tokens are hashed to these, so its text is never stored
 
 # A number falls in one bucket at each precision. The coarsest tells prices apart, and the finest years and timestamps.
 _MANTISSA_BITS = (1, 4, 8, 13)
 _SIGNS, _SIGNS_PER_TOKEN = 32, 4  # of a supplied vector's leading numbers, for the models that read only tokens
 _NUMBER = re.compile(r"[-+]?\d{1,18}(\.\d{1,18})?")
+_CONTEXT_BYTES_CACHED = 512
 _WORD = re.compile(r"\w{2,}")
 _CATEGORY_LENGTH = 40  # longer text is only its words
 
@@ -39,6 +45,7 @@ class ParsedFeatures(NamedTuple):
     weights: list[float]  # of unit length, shared evenly between the features
     facets: list[int]  # name, value, name, value, ...
     vectors: dict[str, Array]  # supplied ones, of unit length
+    stand_ins: set[str]  # the tokens that only stand for those
 
 
 def _text(value: Scalar) -> str:
@@ -93,40 +100,82 @@ def _as_vector(values: list[Scalar]) -> Array | None:
     return vector / largest / np.linalg.norm(vector / largest) if largest else vector
 
 
-def _sign_patterns(vector: Array) -> list[Scalar]:
-    starts = range(0, min(len(vector), _SIGNS), _SIGNS_PER_TOKEN)
-    return [f"v{at}_{(vector[at : at + _SIGNS_PER_TOKEN] > 0).tobytes().hex()}" for at in starts]
+def _sign_patterns(side: str, name: str, vector: Array) -> tuple[str, ...]:
+    signs, step = (vector[:_SIGNS] > 0).tobytes(), _SIGNS_PER_TOKEN
+    patterns = (f"v{at}_{signs[at : at + step].hex()}" for at in range(0, len(signs), step))
+    return tuple(token for pattern in patterns for token in _short_field(side, name, pattern)[0])
 
 
-def _field(side: str, name: str, values: list[Scalar]) -> _Field:
-    tokens = dict.fromkeys(chain.from_iterable(_tokens(side, name, member) for member in values[:MAX_TOKENS]))
-    return tuple(tokens), tuple(part for member in values for part in (facet_name(name), facet(name, member)))
+def _field_tokens(side: str, name: str, values: list[Scalar]) -> tuple[str, ...]:
+    tokens = chain.from_iterable(_tokens(side, name, member) for member in values[:MAX_TOKENS])
+    return tuple(dict.fromkeys(islice(tokens, 2 * MAX_TOKENS)))  # with room for those that come twice
+
+
+def _field_facets(name: str, values: list[Scalar]) -> tuple[int, ...]:
+    return tuple(part for member in values for part in (facet_name(name), facet(name, member)))
 
 
 @lru_cache(maxsize=65_536, typed=True)
 def _short_field(side: str, name: str, value: Scalar) -> _Field:
-    return _field(side, name, [value])
+    return _field_tokens(side, name, [value]), _field_facets(name, [value])
 
 
-def parse_features(features: Features, side: str) -> ParsedFeatures:
-    """`side` keeps users' tokens apart from items'. The order of the features does not matter."""
-    fields, out = [], ParsedFeatures([], [], [], {})
+def _take_turns(fields: list[tuple[str, ...]], most: int) -> list[tuple[str, ...]]:
+    """Keeps `most` tokens. The features take turns, so a long text crowds out no other."""
+    if sum(map(len, fields)) <= most:
+        return fields
+    kept = set(islice(filter(None, chain.from_iterable(zip_longest(*fields))), most))
+    return [tokens for field in fields if (tokens := tuple(token for token in field if token in kept))]
+
+
+def parse_features(
+    features: Features, side: str, filter_only: Container[str] = (), most: int = MAX_TOKENS
+) -> ParsedFeatures:
+    """`side` keeps users' tokens apart from items'. The order of the features does not matter.
+
+    The work is bounded by the tokens and facets that are kept, and not by the values given.
+    """
+    fields: list[tuple[str, ...]] = []
+    out = ParsedFeatures([], [], [], {}, set())
     for name, value in sorted(features.items()):
+        modelled = name not in filter_only and len(fields) < most
         if not isinstance(value, list | str) or (isinstance(value, str) and len(value) <= _CATEGORY_LENGTH):
             tokens, facets = _short_field(side, name, value)
         elif (vector := _as_vector(members(value))) is None:
-            tokens, facets = _field(side, name, members(value))
+            tokens = _field_tokens(side, name, members(value)) if modelled else ()
+            facets = _field_facets(name, members(value)[: MAX_FACETS - len(out.facets) // 2])
+        elif modelled and len(out.vectors) < MAX_VECTORS:
+            out.vectors[name], tokens, facets = vector, _sign_patterns(side, name, vector), ()
+            out.stand_ins.update(tokens)
         else:
-            out.vectors[name] = vector
-            tokens, facets = _field(side, name, _sign_patterns(vector))[0], ()
-        out.facets.extend(facets)
-        if tokens:
+            continue
+        out.facets.extend(facets[: 2 * MAX_FACETS - len(out.facets)])
+        if tokens and modelled:
             fields.append(tokens)
-    if sum(map(len, fields)) > MAX_TOKENS:  # the features take turns, so a long text crowds out no other
-        kept = set(islice(filter(None, chain.from_iterable(zip_longest(*fields))), MAX_TOKENS))
-        fields = [tokens for field in fields if (tokens := tuple(token for token in field if token in kept))]
+    fields = _take_turns(fields, most)
     for field in fields:
         out.tokens.extend(field)
         out.weights.extend([(len(field) * len(fields)) ** -0.5] * len(field))
-    del out.facets[2 * MAX_FACETS :], out.tokens[MAX_TOKENS:], out.weights[MAX_TOKENS:]
+    del out.tokens[most:], out.weights[most:]
     return out
+
+
+def _hashed_context(context: Features, filter_only: Container[str]) -> bytes:
+    tokens = parse_features(context, "c:", filter_only, CONTEXT_TOKENS).tokens
+    rows = [1 + xxh32_intdigest(token.encode()) % (CONTEXT_ROWS - 1) for token in tokens]
+    return np.array(rows + [0] * (CONTEXT_TOKENS - len(rows)), np.uint16).tobytes()
+
+
+@lru_cache(maxsize=16_384)
+def _cached_context(encoded: bytes, filter_only: tuple[str, ...]) -> bytes:
+    return _hashed_context(msgspec.msgpack.decode(encoded), filter_only)
+
+
+def context_rows(contexts: list[Features | None], filter_only: tuple[str, ...]) -> Array:
+    """`CONTEXT_TOKENS` hashed tokens for each context, padded with 0."""
+    rows = []
+    for context in contexts:
+        encoded = msgspec.msgpack.encode(context or {})
+        short = len(encoded) <= _CONTEXT_BYTES_CACHED
+        rows.append(_cached_context(encoded, filter_only) if short else _hashed_context(context or {}, filter_only))
+    return np.frombuffer(b"".join(rows), np.uint16).reshape(-1, CONTEXT_TOKENS)

@@ -8,7 +8,7 @@ import numpy as np
 
 from freshrecall.models.records import MAX_ID_BYTES
 from freshrecall.models.settings import ModelSettings
-from freshrecall.models.store.features import FACET, MAX_FACETS, MAX_TOKENS, TOKEN, TOKEN_BYTES
+from freshrecall.models.store.features import CONTEXT_TOKENS, FACET, MAX_FACETS, MAX_TOKENS, TOKEN, TOKEN_BYTES
 from freshrecall.state.jit.kernel import inlined
 from freshrecall.state.jit.simd import CACHE_LINE, prefetch
 from freshrecall.state.tables.arrays import Array, record
@@ -18,11 +18,14 @@ from freshrecall.state.tables.ragged import Ragged
 
 TICK = 1024  # records between two rounds of upkeep, such as checking the caps
 SEEN_KEPT = 5000  # items in a user's history, and in their dislikes
+REPEATS_KEPT = 2048  # items that a user has had more than once
 SHOWN_KEPT = 256  # impressions
-CONTEXT = 24  # recent items that describe a user, in an example and in a query
+RECENT = 24  # recent items that describe a user, in an example and in a query
+RECENT_SECONDS = 180 * 86_400  # an item from longer than this before the newest is not recent
 SESSION_SECONDS = 3600  # events further apart than this are in different sessions
 HOUR_MS = 3_600_000
 DAY_MS = 24 * HOUR_MS
+_SUSPECTS = 64
 _TOKENS_PER_LINE = CACHE_LINE // TOKEN.itemsize
 NOT_OFFERED, OFFERED, EXPIRING = 0, 1, 2  # an item's status
 
@@ -34,13 +37,37 @@ CLOCK = record(
     steps="i8",  # positive events that the channels learned from
     ms="i8",  # the newest event's time
     top_item="i8",  # the highest row that a record has reached; the id table runs ahead of the events
+    live_steps="i8",  # the steps that were not backfilled. Frequencies and trends are counted in these
+    present_ms="i8",  # the time that the traffic has reached. `training/timeline.py` keeps this and the next four
+    site_ms="i8",  # a clock that follows the present, but never goes back, and stands still in long silences
+    silence_ms="f8",  # the longest of the recent gaps between events
+    witnesses="f8",  # events that were on time, decaying
+    log_pause="f8",  # the mean of log2 of the milliseconds between a user's visits in a session
+    log_length="f8",  # and of the length of a clicking user's history. `training/trust.py` keeps this and the next
+    new_share="f8",  # of clicks that come from new accounts
 )
 USER = record(
     last_tick="i8",  # of the user's last record
     ms="i8",  # of their newest positive event
     activity="f4",  # positive events, halving each day
+    visits="i4",  # distinct times of positive events
 )
-ITEM = record(last_tick="i8", clicks="i8", expires="i8", hidden="?", deleted="?")
+ITEM = record(
+    clicks="i8",
+    expires="i8",
+    last_tick="u4",
+    repeats="u4",  # clicks by users who had it on an earlier visit
+    streak="u2",  # clicks by new accounts since its last by a known one
+    hidden="?",
+    deleted="?",
+    catalogued="?",  # an item record has named it
+)
+REPEAT = record(
+    item="i4",
+    count="i4",  # visits with it
+    recent="f4",  # the same, decaying at each visit, as of the last one with it
+    first_seconds="u4",
+)
 
 
 class Tables(NamedTuple):
@@ -50,9 +77,12 @@ class Tables(NamedTuple):
     users: Array
     items: Array
     status: Array  # by item: its flags in one byte, for the eligibility rule
+    suspects: Array  # the items that last had a streak of new accounts, newest first
     seen: Ragged  # by user, as are the rest
+    repeats: Ragged  # of the seen items that were had on several visits, in no order
     disliked: Ragged
     shown: Ragged
+    contexts: Array  # the tokens of the last context that came with a positive event
 
 
 @inlined
@@ -74,9 +104,12 @@ class Store:
             users=self.users.column("users.rows", USER),
             items=self.items.column("items.rows", ITEM),
             status=self.items.column("items.status", np.uint8),
+            suspects=inventory.add("items.suspects", _SUSPECTS, np.int32),
             seen=self.users.ragged("seen", np.int64, entries),
+            repeats=self.users.ragged("repeats", REPEAT, entries),
             disliked=self.users.ragged("disliked", np.int64, entries),
             shown=self.users.ragged("shown", np.int64, entries),
+            contexts=self.users.column("users.contexts", np.uint16, CONTEXT_TOKENS),
         )
         self.clock = self.tables.clock[0]
         self._seq, self._tick = self.tables.clock["seq"], self.tables.clock["tick"]

@@ -2,34 +2,47 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from freshrecall.models.records import NO_TIME
-from freshrecall.models.store.shared import CONTEXT, DAY_MS, OFFERED, SEEN_KEPT, SHOWN_KEPT, TICK, Tables
+from freshrecall.models.store.features import CONTEXT_TOKENS
+from freshrecall.models.store.shared import DAY_MS, OFFERED, RECENT, SEEN_KEPT, SHOWN_KEPT, TICK, Tables
+from freshrecall.models.store.visits import enter_positive, level_for, weight_of
 from freshrecall.models.training.examples import Examples, write_example
 from freshrecall.models.training.sampling import Sampler
+from freshrecall.models.training.timeline import advance_time, is_backfilled, note_pause
+from freshrecall.models.training.trust import MIN_TRUST, TRUSTED_ACTIVITY, count_activity, count_streak, is_pushed
 from freshrecall.state.jit.kernel import f32, inlined, kernel, pinned
 from freshrecall.state.jit.simd import CACHE_LINE, prefetch
 from freshrecall.state.tables.arrays import Array, record, zeros
-from freshrecall.state.tables.history import MAX_LEVEL, level_of, position, remember, remove, seconds_of
+from freshrecall.state.tables.history import (
+    MAX_LEVEL,
+    MUTED,
+    entry_of,
+    level_of,
+    position,
+    remember,
+    remove,
+    seconds_of,
+    set_level,
+)
 from freshrecall.state.tables.ragged import Ragged, row_of
 
 IMPRESSION, DISLIKE = 0.0, -1.0  # in place of a weight
-MAX_TARGETS = 64
+MAX_TARGETS = 256
 
-_TRUSTED_ACTIVITY = 512  # events in about a day; past this, a user's weight falls with the square
-_MIN_TRUST = 0.02  # below it, an event is no example
-_MAX_HALVINGS = 30  # of a user's activity at once, which keeps it clear of subnormal numbers
-_LEVELS_PER_DOUBLING, _LEVEL_OF_ONE = 4, 32  # how a history holds a weight
+_STARTS_PER_BASKET = 2
 _PREFETCH_AHEAD = 8  # events
 _ENTRIES_PER_LINE = CACHE_LINE // 8
 
 VISIT = record(
-    due="i8",  # the step from which the next visit is sampled
+    due=("i8", 2),  # the step from which the next visit is sampled: of a returning user, and a first one
     user="i4",
     targets="i4",
+    new_targets="i4",  # those that the user had not had
+    starts="i8",  # visits that were sampled at their start, since one was in a basket
     ms="i8",
 )
 
@@ -41,119 +54,192 @@ class EventRun(NamedTuple):
     items: Array
     weights: Array
     ms: Array
+    contexts: Array
+    click_weight: float  # a kind that weighs more lifts a dislike
 
 
 class SampledVisit(NamedTuple):
     """The visit that the blend learns from next: one user's events with one timestamp."""
 
     meta: Array
-    targets: Array  # its items that are new to the user, gathered as they arrive
+    targets: Array  # its items, gathered as they arrive
 
 
-def event_run() -> EventRun:
-    return EventRun(zeros(TICK, np.int32), zeros(TICK, np.int32), zeros(TICK), zeros(TICK, np.int64))
-
-
-@inlined
-def _level(weight: float) -> int:
-    if weight == 1:
-        return _LEVEL_OF_ONE
-    return min(max(round(_LEVELS_PER_DOUBLING * np.log2(weight)) + _LEVEL_OF_ONE, 0), MAX_LEVEL)
+def event_run(click_weight: float) -> EventRun:
+    rows, contexts = (zeros(TICK, np.int32) for _ in range(2)), zeros((TICK, CONTEXT_TOKENS), np.uint16)
+    return EventRun(next(rows), next(rows), zeros(TICK), zeros(TICK, np.int64), contexts, float(f32(click_weight)))
 
 
 @inlined
-def _count_activity(tables: Tables, user: int, ms: int) -> float:
-    """Counts the user's event, and tells how far to trust it. A bot's clicks add up to 1,024 ordinary ones."""
-    row = tables.users[user]
-    idle_days = max(ms - row.ms, 0) / DAY_MS
-    row.activity = row.activity * np.exp2(f32(-min(idle_days, _MAX_HALVINGS))) + 1
-    row.ms = max(row.ms, ms)
-    return min(1.0, float(_TRUSTED_ACTIVITY / row.activity) ** 2)
+def _outweighs_dislike(tables: Tables, run: EventRun, n: int, seconds: int) -> bool:
+    """Whether a positive event counts. A strong one lifts an earlier dislike, and a mere click does not."""
+    user, item = run.users[n], run.items[n]
+    dislikes = row_of(tables.disliked, user)
+    at = position(dislikes, item)
+    if at < 0:
+        return True
+    lifts = run.weights[n] > run.click_weight and seconds >= seconds_of(dislikes[at])
+    if lifts:
+        remove(tables.disliked, user, item)
+    return bool(lifts)
 
 
 @inlined
-def _remember_positive(tables: Tables, user: int, at: int, item: int, weight: float, seconds: int) -> float:
-    """Makes the item the user's newest. `at` is its place in their history. Returns the weight to learn it with."""
-    level = _level(weight)
-    if at >= 0:
-        entry = row_of(tables.seen, user)[at]
-        if seconds - seconds_of(entry) < DAY_MS // 1000:  # a repeat within a day counts for what a stronger kind adds
-            counted = np.exp2((level_of(entry) - _LEVEL_OF_ONE) / _LEVELS_PER_DOUBLING)
-            weight = weight - counted if level > level_of(entry) else 0.0
-            level = max(level, level_of(entry))
-        seconds = max(seconds, seconds_of(entry))
-    remember(tables.seen, user, at, item, level, seconds, SEEN_KEPT)
-    remove(tables.shown, user, item)
-    return weight
+def _worth_learning(entry: int, weight: float, seconds: int) -> tuple[float, int]:
+    """For a repeat of this entry: the weight to learn it with, and the entry's new level.
+
+    Within a day it counts for what a stronger kind adds. One from before the entry is not learned.
+    """
+    level = level_for(weight)
+    if seconds < seconds_of(entry):
+        return 0.0, level_of(entry)
+    if seconds - seconds_of(entry) >= DAY_MS // 1000:
+        return weight, level
+    return weight - weight_of(entry) if level > level_of(entry) else 0.0, max(level, level_of(entry))
 
 
 @inlined
-def _remember_negative(history: Ragged, user: int, item: int, seconds: int, keep: int) -> None:
+def _count_negative(history: Ragged, user: int, item: int, seconds: int, keep: int) -> None:
     """In the histories of impressions and dislikes, an entry's level counts them."""
     entries = row_of(history, user)
     at, times = position(entries, item), 1
     if at >= 0:
         times, seconds = min(level_of(entries[at]) + 1, MAX_LEVEL), max(seconds, seconds_of(entries[at]))
-    remember(history, user, at, item, times, seconds, keep)
+    remember(history, user, at, entry_of(item, times, seconds), False, keep)
+
+
+@kernel
+def _observe_negative(tables: Tables, run: EventRun, n: int, seconds: int) -> None:
+    user, item, seen = run.users[n], run.items[n], row_of(tables.seen, run.users[n])
+    history, keep = (tables.shown, SHOWN_KEPT) if run.weights[n] == IMPRESSION else (tables.disliked, SEEN_KEPT)
+    at = position(seen, item) if run.weights[n] == DISLIKE else -1
+    if at >= 0:
+        if seconds_of(seen[at]) > seconds and level_of(seen[at]) > level_for(run.click_weight):
+            return  # it arrived after what lifted it
+        set_level(seen, at, MUTED)
+    _count_negative(history, user, item, seconds, keep)
+
+
+@inlined
+def _note_context(tables: Tables, run: EventRun, n: int, ms: int) -> None:
+    if run.contexts[n, 0] and ms >= tables.users[run.users[n]].ms:
+        for k in range(CONTEXT_TOKENS):
+            tables.contexts[run.users[n], k] = run.contexts[n, k]
+
+
+@inlined
+def _observe_positive(
+    tables: Tables, sampler: Sampler, run: EventRun, n: int, at: int, ms: int, out: Examples, written: int
+) -> bool:
+    """`at` is the item's position in the user's history. Tells whether it wrote example `written`."""
+    user, item, weight, who = run.users[n], run.items[n], float(run.weights[n]), tables.users[run.users[n]]
+    tables.items[item].clicks += 1
+    level, trust = level_for(weight), count_activity(who, ms)
+    if not _outweighs_dislike(tables, run, n, ms // 1000):
+        weight, level = 0.0, MUTED
+    elif at >= 0:
+        weight, level = _worth_learning(row_of(tables.seen, user)[at], weight, ms // 1000)
+    if weight > 0 and trust >= MIN_TRUST:
+        trust *= count_streak(tables, item, tables.seen.spans[user].size)
+    note_pause(tables.clock[0], ms - who.ms)
+    _note_context(tables, run, n, ms)
+    place, again = enter_positive(tables.seen, tables.repeats, who, user, at, item, level, ms)
+    tables.items[item].repeats += again and who.activity < TRUSTED_ACTIVITY
+    remove(tables.shown, user, item)
+    if weight <= 0 or trust < MIN_TRUST:
+        return False
+    write_example(tables, sampler, out, written, user, place, ms)
+    out.rows[written].weight, out.rows[written].repeat = weight * trust, at >= 0
+    context = run.contexts[n] if run.contexts[n, 0] else tables.contexts[user]
+    for k in range(CONTEXT_TOKENS):
+        out.context[written, k] = context[k]
+    return True
 
 
 @inlined
 def _count_event(tables: Tables, user: int, item: int, ms: int) -> None:
     clock, row = tables.clock[0], tables.items[item]
-    clock.events += 1
-    clock.ms, clock.top_item = max(clock.ms, ms), max(clock.top_item, item)
+    clock.events, clock.top_item = clock.events + 1, max(clock.top_item, item)
+    advance_time(clock, ms)
     if not row.last_tick:
         tables.status[item] = OFFERED
     row.last_tick = tables.users[user].last_tick = clock.tick
 
 
 @inlined
+def _add_target(visit: SampledVisit, item: int, new: bool) -> None:
+    sampled = visit.meta[0]
+    for target in visit.targets[: sampled.targets]:
+        if target == item:
+            return
+    if sampled.targets < MAX_TARGETS:
+        visit.targets[sampled.targets] = item
+        sampled.targets, sampled.new_targets = sampled.targets + 1, sampled.new_targets + new
+
+
+@inlined
+def _may_be_sampled(tables: Tables, sampled: Any, user: int, item: int, ms: int) -> bool:
+    """A live visit may be at its start, as requests come. Now and then a basket may be half way, as a cart's come."""
+    who = tables.users[user]
+    begins = ms > who.ms or not tables.seen.spans[user].size
+    in_basket = ms == who.ms and tables.seen.spans[user].size > who.visits and sampled.starts >= _STARTS_PER_BASKET
+    trusted = who.activity < TRUSTED_ACTIVITY and not is_pushed(tables.clock[0], tables.items[item])
+    return bool((begins or in_basket) and trusted and not is_backfilled(tables.clock[0], ms))
+
+
+@inlined
 def _prefetch(tables: Tables, sampler: Sampler, run: EventRun, at: int, stop: int) -> None:
     """Loads the rows of a later event, and the history of a sooner one, whose rows have arrived by now."""
     later, sooner = min(at + _PREFETCH_AHEAD, stop - 1), min(at + _PREFETCH_AHEAD // 2, stop - 1)
-    prefetch(tables.users, run.users[later])
-    prefetch(tables.seen.spans, run.users[later])
-    prefetch(tables.shown.spans, run.users[later])
+    user = run.users[later]
+    prefetch(tables.users, user)
+    prefetch(tables.seen.spans, user)
+    prefetch(tables.shown.spans, user)
+    prefetch(tables.disliked.spans, user)
+    prefetch(tables.contexts, user * CONTEXT_TOKENS)
     prefetch(tables.items, run.items[later])
     prefetch(sampler.estimates, run.items[later])
     span = tables.seen.spans[run.users[sooner]]
-    for back in range(0, min(span.size, CONTEXT) + _ENTRIES_PER_LINE, _ENTRIES_PER_LINE):
+    for back in range(0, min(span.size, RECENT) + _ENTRIES_PER_LINE, _ENTRIES_PER_LINE):
         prefetch(tables.seen.cells, span.start + span.size - back)
 
 
 @pinned
 @kernel
 def observe(
-    tables: Tables, sampler: Sampler, run: EventRun, out: Examples, visit: SampledVisit, start: int, stop: int
+    tables: Tables,
+    sampler: Sampler,
+    run: EventRun,
+    out: Examples,
+    visit: SampledVisit,
+    start: int,
+    stop: int,
+    hurried: bool,
 ) -> tuple[int, int]:
-    """Applies events until `stop`, or until one begins a visit that is due to be sampled.
+    """Applies events until `stop`, or until one is due to be sampled.
 
     Returns where it stopped, and how many examples it wrote.
     """
     clock, sampled, written = tables.clock[0], visit.meta[0], 0
     for n in range(start, stop):
         _prefetch(tables, sampler, run, n, stop)
-        user, item, weight = run.users[n], run.items[n], float(run.weights[n])
+        user, item = run.users[n], run.items[n]
         ms = clock.ms + 1 if run.ms[n] == NO_TIME else run.ms[n]
-        seen = row_of(tables.seen, user)
-        at = position(seen, item) if weight > 0 else -1
-        if weight > 0 and at < 0 and len(seen):  # a returning user, and an item that is new to them
-            if user == sampled.user and ms == sampled.ms:
-                if sampled.targets < MAX_TARGETS:
-                    visit.targets[sampled.targets] = item
-                    sampled.targets += 1
-            elif clock.steps >= sampled.due and tables.users[user].activity < _TRUSTED_ACTIVITY:
-                run.ms[n] = ms  # the caller samples the visit at this time, and the event then joins it
-                return n, written
-        _count_event(tables, user, item, ms)
-        if weight <= 0:
-            history, keep = (tables.shown, SHOWN_KEPT) if weight == IMPRESSION else (tables.disliked, SEEN_KEPT)
-            _remember_negative(history, user, item, ms // 1000, keep)
+        if run.weights[n] <= 0:
+            _count_event(tables, user, item, ms)
+            _observe_negative(tables, run, n, ms // 1000)
             continue
-        tables.items[item].clicks += 1
-        weight = _remember_positive(tables, user, at, item, weight, ms // 1000)
-        trust = _count_activity(tables, user, ms)
-        if weight > 0 and trust >= _MIN_TRUST:
-            write_example(tables, sampler, out, written, user, item, weight * trust, ms, at >= 0)
+        at = position(row_of(tables.seen, user), item)
+        if user == sampled.user and ms == sampled.ms:
+            _add_target(visit, item, at < 0)
+        elif clock.steps >= sampled.due[int(not tables.seen.spans[user].size)] and _may_be_sampled(
+            tables, sampled, user, item, ms
+        ):
+            run.ms[n] = ms  # the caller samples the visit at this time, and the event then joins it
+            _note_context(tables, run, n, ms)
+            return n, written
+        _count_event(tables, user, item, ms)
+        if _observe_positive(tables, sampler, run, n, at, ms, out, written):
+            out.rows[written].hurried = hurried
             written += 1
     return stop, written

@@ -23,6 +23,7 @@ _GROUP_EVERY = 4  # one event in this many enters its item into a group
 
 # The random streams, which are added to `Sampler.stream`.
 _SUBSAMPLE, _COPIES, _GROUP_PLACE, _EASY, _IS_HARD, _HARD_SOURCE, _HARD, _UNIFORM = range(8)
+BASKET_STREAM, HISTORY_STREAM = 8, 9
 _STREAMS_PER_SEED = 256
 _DISLIKE, _IMPRESSION, _SAME_GROUP, _SOURCES = range(4)  # of a hard negative
 
@@ -63,9 +64,9 @@ def sampler(store: Store) -> Sampler:
 
 @inlined
 def share_of(sampler: Sampler, tables: Tables, item: int) -> float:
-    """The item's estimated share of positive events."""
+    """The item's estimated share of today's positive events."""
     clock = tables.clock[0]
-    return probability(sampler.estimates, item, clock.steps, ESTIMATOR_RATE, 1 / min(clock.top_item, clock.steps))
+    return probability(sampler.estimates, item, clock.live_steps, ESTIMATOR_RATE, 1 / min(clock.top_item, clock.steps))
 
 
 @kernel
@@ -90,9 +91,9 @@ def _group(sampler: Sampler, item: int) -> int:
 
 @kernel
 def count_positive(sampler: Sampler, tables: Tables, item: int) -> float:
-    """Counts a positive event at the clock's step, and returns the item's share."""
+    """Counts a live, positive event at the clock's step, and returns the item's share."""
     step, totals = tables.clock[0].steps, sampler.totals[0]
-    record_sighting(sampler.estimates, item, step, ESTIMATOR_RATE)
+    record_sighting(sampler.estimates, item, tables.clock[0].live_steps, ESTIMATOR_RATE)
     share = share_of(sampler, tables, item)
     copies = 1 / np.sqrt(np.sqrt(share * tables.clock[0].top_item))  # ** (NEGATIVE_POWER - 1), but faster
     for _ in range(int(min(copies, _MAX_COPIES) + uniform(step, sampler.stream + _COPIES))):

@@ -71,6 +71,7 @@ def its_list_is_unseen_distinct_ordered_and_its_own(name: str) -> None:
     answer = ask(engine, "shopper-7", channels=[name], k=30)
     seen = {entry.item for entry in engine.history("shopper-7", _EVENTS) if entry.kind == "positive"}
     _require(len(set(answer.items) - seen) == 30, "a list of 30 does not hold 30 distinct, unseen items")
+    answer = ask(engine, "shopper-7", Profile(repeat_after=0), channels=[name], k=30)
     _require(answer.scores == sorted(answer.scores, reverse=True), "the scores are not in order")
     proposer = name if engine.channels[name].proposals else FALLBACK
     scores = {score for score, sources in zip(answer.scores, answer.sources, strict=True) if proposer in sources}

@@ -24,7 +24,7 @@ SMALL: dict[str, Any] = {
 }
 TIGHT: dict[str, Any] = {"max_users": 64, "max_items": 128, "max_features": 128, "max_history": 900, "retry_window": 64}
 
-EventRow = tuple[Any, ...]  # user and item, optionally followed by kind, ts and id
+EventRow = tuple[Any, ...]  # user and item, optionally followed by kind, ts, id and context
 
 
 def engine_with(*channels: str, saved: Arrays | None = None, **settings: Any) -> Engine:
@@ -33,7 +33,7 @@ def engine_with(*channels: str, saved: Arrays | None = None, **settings: Any) ->
 
 
 def events(*rows: EventRow, start: int = START, gap: int = 1000) -> Events:
-    filled = [(*row, *("click", start + n * gap, "")[len(row) - 2 :]) for n, row in enumerate(rows)]
+    filled = [(*row, *("click", start + n * gap, "", None)[len(row) - 2 :]) for n, row in enumerate(rows)]
     return Events.of_rows(filled)
 
 
@@ -63,7 +63,7 @@ def shop_engine(
 
 
 def mixed_records(seed: int, count: int, users: int = 60, items: int = 150) -> list[EventRow | Change]:
-    """Every sort of record, with baskets, retries, late events and ids that keep changing."""
+    """Every sort of record, with baskets, retries, contexts, late events and ids that keep changing."""
     random, user, ts = np.random.default_rng(seed), "u0", START
     records: list[EventRow | Change] = []
     for n in range(count):
@@ -83,8 +83,9 @@ def mixed_records(seed: int, count: int, users: int = 60, items: int = 150) -> l
             records.append(Forget(user))
         else:
             kind = str(random.choice(["click", "purchase", "impression", "dislike"], p=[0.8, 0.05, 0.12, 0.03]))
-            late = int(random.integers(10**7)) if random.random() < 0.03 else 0
-            records.append((user, item, kind, ts - late, f"e{n - random.integers(3)}" if draw > 0.8 else ""))
+            late = int(random.integers(10 ** random.integers(7, 10))) if random.random() < 0.05 else 0
+            context = {"device": f"d{random.integers(3)}"} if random.random() < 0.2 else None
+            records.append((user, item, kind, ts - late, f"e{n - random.integers(3)}" if draw > 0.8 else "", context))
     return records
 
 

@@ -136,7 +136,7 @@ def lowest_bit(_: Any, mask: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
-    """Sixteen float32 or int32 values from a flat index."""
+    """Sixteen float32, int32 or int8 values from a flat index."""
 
     def code(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         if isinstance(array.dtype, types.Integer):
@@ -146,7 +146,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
             )
         return builder.load(_address(context, builder, array, args[0], args[1], _FLOATS), align=4)
 
-    return (_lanes(array, types.intp), code) if array.dtype in (types.float32, types.int32) else None
+    return (_lanes(array, types.intp), code) if array.dtype in (types.float32, types.int32, types.int8) else None
 
 
 @intrinsic

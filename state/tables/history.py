@@ -1,6 +1,8 @@
-"""Per-user lists of distinct items, oldest first.
+"""Per-user lists of distinct items, in the order of their times, oldest first.
 
-An entry is one int64: epoch seconds in the top 32 bits, a small level (a weight or a count) in 6, the item in 26.
+An entry is one int64: epoch seconds in the top 32 bits, a small level (a weight or a count) in 6, a tie in 1, and the
+item in 25. Entries with one timestamp form a visit, and all but its first are tied to the entry before. A visit is a
+set, so its entries lie in a hashed order, which says nothing of how they arrived.
 """
 
 from __future__ import annotations
@@ -10,9 +12,10 @@ from freshrecall.state.tables.arrays import Array
 from freshrecall.state.tables.ragged import Ragged, resize, row_of
 
 _LEVEL_SHIFT, _SECONDS_SHIFT = 26, 32
-_ITEM_MASK, _SECONDS_MASK = (1 << _LEVEL_SHIFT) - 1, 0xFFFFFFFF
-MAX_LEVEL = 63
-_TRIM_SHARE = 8  # a history may exceed its limit by one entry in this many, so that it is not shifted at every event
+_TIE = 1 << (_LEVEL_SHIFT - 1)
+_ITEM_MASK, _SECONDS_MASK = _TIE - 1, 0xFFFFFFFF
+MUTED, MAX_LEVEL = 0, 63  # a muted entry is remembered, and says nothing of the user's taste
+TRIM_SHARE = 8  # a history may exceed its limit by one entry in this many, so that it is not shifted at every event
 
 
 @inlined
@@ -31,6 +34,21 @@ def seconds_of(entry: int) -> int:
 
 
 @inlined
+def is_tied(entry: int) -> bool:
+    return entry & _TIE != 0
+
+
+@inlined
+def entry_of(item: int, level: int, seconds: int) -> int:
+    return (seconds & _SECONDS_MASK) << _SECONDS_SHIFT | level << _LEVEL_SHIFT | item
+
+
+@inlined
+def set_level(entries: Array, at: int, level: int) -> None:
+    entries[at] = entries[at] & ~(MAX_LEVEL << _LEVEL_SHIFT) | level << _LEVEL_SHIFT
+
+
+@inlined
 def position(entries: Array, item: int) -> int:
     """Where the item is, or -1."""
     found = 0
@@ -40,35 +58,103 @@ def position(entries: Array, item: int) -> int:
 
 
 @inlined
-def copy_newest(entries: Array, seconds: int, items: Array, ages: Array) -> int:
-    """Writes as many items as fit, newest first, and their ages at that time. Returns how many."""
-    count = min(len(entries), len(items))
-    for back in range(count):
-        entry = entries[len(entries) - 1 - back]
-        items[back], ages[back] = item_of(entry), max(seconds - seconds_of(entry), 0)
+def visit_start(entries: Array, at: int) -> int:
+    while at > 0 and is_tied(entries[at]):
+        at -= 1
+    return at
+
+
+@inlined
+def visit_stop(entries: Array, at: int) -> int:
+    at += 1
+    while at < len(entries) and is_tied(entries[at]):
+        at += 1
+    return at
+
+
+@kernel
+def copy_newest(entries: Array, seconds: int, span: int, items: Array, ages: Array) -> tuple[int, int]:
+    """Writes the unmuted items within `span` seconds of the newest, as far as they fit, and their ages at that time.
+
+    Returns how many, and a bit for each that shares a visit with the one written before it.
+    """
+    count, ties, tied = 0, 0, False
+    for at in range(len(entries) - 1, -1, -1):
+        entry = entries[at]
+        if count == len(items) or (count and seconds - seconds_of(entry) - ages[0] > span):
+            break
+        if level_of(entry) == MUTED:
+            tied &= is_tied(entry)
+        else:
+            items[count], ages[count] = item_of(entry), max(seconds - seconds_of(entry), 0)
+            ties, tied, count = ties | int(tied) << count, is_tied(entry), count + 1
+    return count, ties
+
+
+@kernel
+def sample_items(entries: Array, offset: float, items: Array) -> int:
+    """Writes unmuted items from all over the history, at even steps. `offset` is in [0, 1). Returns how many."""
+    wanted, count = min(len(entries), len(items)), 0
+    for n in range(wanted):
+        entry = entries[min(int((n + offset) * len(entries) / wanted), len(entries) - 1)]
+        items[count] = item_of(entry)
+        count += level_of(entry) != MUTED
+    items[count:] = 0
     return count
 
 
 @inlined
 def _close_gap(entries: Array, start: int, count: int) -> None:
     target, source = entries[start:], entries[start + count :]
+    if len(source) and not (start and is_tied(entries[start])):  # the gap held the start of this entry's visit
+        source[0] &= ~_TIE
     for at in range(len(source)):
         target[at] = source[at]
 
 
+@inlined
+def _hashed(entry: int) -> int:
+    mixed = ((item_of(entry) + seconds_of(entry)) * 0x2545F491) & _SECONDS_MASK
+    return ((mixed ^ (mixed >> 15)) * 0x2C1B3C6D) & _SECONDS_MASK
+
+
+@inlined
+def _find_place(entries: Array, entry: int, may_tie: bool) -> tuple[int, bool]:
+    """Where the entry belongs, and whether it is tied there. If it comes to begin a visit, this ties the next."""
+    place = len(entries)
+    while place and seconds_of(entries[place - 1]) > seconds_of(entry):
+        place -= 1
+    if not (may_tie and place and seconds_of(entries[place - 1]) == seconds_of(entry)):
+        return place, False
+    while _hashed(entries[place - 1]) > _hashed(entry):
+        place -= 1
+        if not is_tied(entries[place]):
+            entries[place] |= _TIE
+            return place, False
+    return place, True
+
+
 @kernel
-def remember(history: Ragged, user: int, at: int, item: int, level: int, seconds: int, keep: int) -> None:
-    """Makes the item the newest entry. `at` is its `position`. At least the newest `keep` entries stay."""
+def remember(history: Ragged, user: int, at: int, entry: int, may_tie: bool, keep: int) -> int:
+    """Enters an item in place of its entry `at`, if that is not -1, and returns its new position.
+
+    With `may_tie` it joins the last visit of its second, if there is one. At least the newest `keep` entries stay.
+    """
     entries = row_of(history, user)
     size = len(entries)
     if at >= 0:
         _close_gap(entries, at, 1)
         size -= 1
-    elif size >= keep + keep // _TRIM_SHARE:
+    elif size >= keep + keep // TRIM_SHARE:
         _close_gap(entries, 0, size - keep)
         size = keep
     resize(history, user, size + 1, size // 2 + 3)  # room grows by half, so that moves get rarer
-    row_of(history, user)[size] = (seconds & _SECONDS_MASK) << _SECONDS_SHIFT | level << _LEVEL_SHIFT | item
+    entries = row_of(history, user)
+    place, tied = _find_place(entries[:size], entry, may_tie)
+    for later in range(size, place, -1):
+        entries[later] = entries[later - 1]
+    entries[place] = entry | _TIE if tied else entry
+    return place
 
 
 @inlined
@@ -85,10 +171,12 @@ def remove(history: Ragged, user: int, item: int) -> None:
 def drop_items(history: Ragged, users: int, dropped: Array) -> None:
     """Removes the entries of items flagged in `dropped`, for all users."""
     for user in range(users):
-        entries, size = row_of(history, user), 0
+        entries, size, has_start = row_of(history, user), 0, False
         for entry in entries:
-            entries[size] = entry
-            size += not dropped[item_of(entry)]
+            has_start &= is_tied(entry)
+            entries[size] = entry if has_start else entry & ~_TIE
+            kept = not dropped[item_of(entry)]
+            size, has_start = size + kept, has_start or kept
         resize(history, user, size, 0)
 
 

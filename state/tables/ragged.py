@@ -34,6 +34,13 @@ def ragged(inventory: Inventory, name: str, dtype: DTypeLike, rows: int, used: R
     return Ragged(cells, inventory.adopt(f"{name}.spans", zeros(rows, SPAN), used), usage)
 
 
+def single_row(cells: Array) -> Ragged:
+    """Scratch with one row, which has all but the last of these cells for its room and so never moves."""
+    spans = zeros(1, SPAN)
+    spans["room"] = len(cells) - 1
+    return Ragged(cells, spans, zeros(1, _USAGE))
+
+
 @intrinsic
 def row_of(_: Any, rows: Any, row: Any) -> Any:
     """A row's cells, as a view. Written as an intrinsic, since a kernel cannot return part of an array."""

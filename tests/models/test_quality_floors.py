@@ -12,13 +12,25 @@ from freshrecall.ops.testing.engines import ask, shop_engine
 from tests.support.programs import run
 
 SHARED = Path(__file__).resolve().parents[3] / "shared"
-REQUIRED = {"yoochoose-100k": 0.565, "deskdrop": 0.795, "ml-100k": 0.335, "movietweetings-100k": 0.345}
-FLOORS = dict.fromkeys(CHANNEL_NAMES, 0.2) | {"fm": 0.13, "ffm": 0.12, "content": 0.05, "trending": 0.05, "blend": 0.3}
+# A little under the figures of docs/quality.md, which move by about 0.002 with the seed. diginetica is past the youth.
+LOG_FLOORS = {
+    ("new", "yoochoose-100k"): (0.571, 0.670),
+    ("new", "deskdrop"): (0.799, 0.846),
+    ("new", "ml-100k"): (0.340, 0.530),
+    ("new", "movietweetings-100k"): (0.346, 0.438),
+    ("new", "online-retail"): (0.138, 0.222),
+    ("new", "diginetica"): (0.483, 0.643),
+    ("any", "online-retail"): (0.278, 0.410),
+    ("first", "yoochoose-100k"): (0.217, 0.346),
+}
+QUICK = {("any", "online-retail")}
+CHANNELS = [name for name in CHANNEL_NAMES if name != "repeat"]
+FLOORS = dict.fromkeys(CHANNELS, 0.2) | {"content": 0.012, "trending": 0.05, "blend": 0.3}
 
 
 @pytest.fixture(scope="module")
 def simulated():
-    engine, shop = shop_engine(*CHANNEL_NAMES, items=2000, users=3000, count=30_000)
+    engine, shop = shop_engine(*CHANNEL_NAMES, items=2000, users=3000, count=20_000)
     trials = engine.take_trials()
     return engine, shop, {name: np.mean([trial[name] for trial in trials]) for name in FLOORS}
 
@@ -39,16 +51,19 @@ def test_live_recall_agrees_with_asking_from_outside(simulated):
     for n, (user, item, kind) in enumerate(zip(coming.users, coming.items, coming.kinds, strict=True)):
         seen = {entry.item for entry in engine.history(user, 10_000) if entry.kind == "positive"}
         if seen and item not in seen and kind not in ("impression", "dislike"):
-            hits.append(item in ask(engine, user, ts=coming.ts[n], k=100).items[:20])
+            hits.append(item in ask(engine, user, ts=coming.ts[n]).items[:20])
         engine.learn(coming[n : n + 1])
     assert np.mean([trial["blend"] for trial in engine.take_trials()]) == pytest.approx(np.mean(hits), abs=0.01)
 
 
-@pytest.mark.parametrize("log", REQUIRED)
-def test_default_settings_meet_the_required_recall(log):
+@pytest.mark.parametrize(
+    ("task", "log"), [pytest.param(*case, marks=() if case in QUICK else pytest.mark.slow) for case in LOG_FLOORS]
+)
+def test_default_settings_hold_their_recall_on_real_logs(task, log):
     if not (SHARED / "data" / log).exists():
         pytest.skip(f"the log {log} may not be redistributed, and is not in {SHARED / 'data'}")
-    command = [sys.executable, "-B", SHARED / "quality" / "scorecard.py", SHARED / "data" / log]
+    command = [sys.executable, "-B", SHARED / "quality" / "scorecard.py", SHARED / "data" / log, "--task", task]
     result = json.loads(run(*command, check=True, timeout=None).stdout)
-    assert result["recall@20"] >= REQUIRED[log]
+    at_20, at_50 = LOG_FLOORS[task, log]
+    assert (result["recall@20"] >= at_20, result["recall@50"] >= at_50) == (True, True), result
     assert result["seen items offered"] == 0

@@ -36,7 +36,8 @@ def test_the_longest_idle_users_go_when_histories_reach_their_cap():
 def test_a_hidden_item_outlasts_eviction_and_evicted_vectors_are_reported():
     engine = engine_with(max_items=100)
     engine.change([ItemRecord("banned", hidden=True), ItemRecord("idle", {"a": "b"})])
-    engine.learn(events(*((f"u{n}", f"i{n}") for n in range(3 * TICK)), ("u", "banned")))
+    engine.change([ItemRecord(f"i{n}", {"a": "c"}) for n in range(3 * TICK)])
+    engine.learn(events(("u", "banned")))
     assert "banned" not in ask(engine, "v", k=1000).items
     assert "idle" in engine.changed_vectors("content", 1000).removed
 
@@ -46,13 +47,13 @@ def test_decay_survives_decades_and_late_events_do_not_trend():
     for year in range(50):
         rows = [(f"u{year}-{n // 2}", f"hit{year}" if n % 2 else f"i{n % 14}") for n in range(200)]
         engine.learn(events(*rows, start=START + year * 365 * DAY))
-    assert ask(engine, "stranger").items[0] == "hit49"
+    assert ask(engine, "stranger", channels=["trending"]).items[0] == "hit49"
     assert non_finite(engine.arrays()) == []
     clock = engine.stats().clock
     assert engine.learn(events(("late", "i0"), ("late", "antique"), start=0)) == 2
     assert engine.stats().clock == clock
     assert "antique" in ask(engine, items=["i0"], channels=["itemcf"]).items
-    assert ask(engine, "stranger").items[0] == "hit49"
+    assert ask(engine, "stranger", channels=["trending"]).items[0] == "hit49"
 
 
 def test_a_bot_takes_over_neither_trending_nor_an_items_neighbours():

@@ -1,6 +1,10 @@
-"""A user and some items, each as a bag of weighted embeddings: the input of the factorisation machines and rescorers.
+"""Users and items, each as a bag of weighted embeddings: the input of the factorisation machines and rescorers.
 
-The user's bag holds their id, recent items and features. An item's holds its id and features.
+A user's bag holds their id, their recent items, a sample of their whole history, their features and the context. An
+item's holds its id and features.
+
+An item has one embedding, in a history and as a candidate, which learns faster than two. A user's latest items add a
+second, for what comes next and is not alike.
 """
 
 from __future__ import annotations
@@ -12,40 +16,50 @@ from msgspec import Meta
 
 from freshrecall.models.channels.config import (
     ChannelConfig,
-    FeatureLearningRate,
-    Fraction,
     InitialNorm,
     LearningRate,
+    OtherSessionWeight,
+    Power,
+    Rate,
     Weight,
     WeightDecay,
 )
 from freshrecall.models.channels.setup import ChannelSetup
-from freshrecall.models.nn.embeddings import WIDTH, Adagrad, Embeddings, descend, initialise, prefetch_row
+from freshrecall.models.nn.embeddings import WIDTH, Adagrad, Embeddings, descend, embeddings, initialise, prefetch_row
 from freshrecall.models.nn.linalg import dot
-from freshrecall.models.store.features import MAX_TOKENS
-from freshrecall.models.store.shared import CONTEXT
-from freshrecall.models.training.examples import NEGATIVES, Examples
-from freshrecall.state.jit.kernel import inlined, kernel
-from freshrecall.state.jit.simd import LANES, load, store
+from freshrecall.models.pool.candidates import Pool
+from freshrecall.models.store.features import CONTEXT_ROWS, CONTEXT_TOKENS, MAX_TOKENS
+from freshrecall.models.training.recency import DEPTH, even_out, in_newest_session, weights_table
+from freshrecall.state.jit.kernel import f32, inlined, kernel
+from freshrecall.state.jit.simd import LANES, broadcast, fma, load, store
 from freshrecall.state.tables.arrays import Array, record, zeros
+from freshrecall.state.tables.history import sample_items
 from freshrecall.state.tables.ragged import Ragged, row_of
 
-FIELDS = 5
-USER_ID, HISTORY, USER_FEATURE, ITEM_ID, ITEM_FEATURE = range(FIELDS)
-USER, POSITIVE, FIRST_NEGATIVE = range(3)  # bags. Outside training, the one item is in `POSITIVE`
-BAGS = FIRST_NEGATIVE + NEGATIVES
+FIELDS = 7
+USER_ID, LATEST, HISTORY, USER_FEATURE, CONTEXT, ITEM_ID, ITEM_FEATURE = range(FIELDS)
+_LATEST = 3
+_QUERY_SAMPLE = 64  # of the whole history. Training takes fewer, and others each time
+_MAX_ENTRIES = 1 + _LATEST + DEPTH + _QUERY_SAMPLE + MAX_TOKENS + CONTEXT_TOKENS  # of a bag
 _ENTRY = record(field="i4", row="i4", weight="f4")
+_SQUARE_DECAY, _USER_SQUARE_DECAY = 0.999, 0.9  # a user's step recovers sooner, since tastes move faster
+
+FeatureWeight = Annotated[Weight, Meta(description="The weight of all features together, against the id")]
+ContextWeight = Annotated[Weight, Meta(description="The weight of the whole context, against the user's id")]
 
 
 class BagConfig(ChannelConfig, frozen=True, kw_only=True):
-    learning_rate: LearningRate = 0.18
-    feature_learning_rate: FeatureLearningRate = 0.09
-    initial_norm: InitialNorm = 0.3
+    learning_rate: LearningRate = 0.25
+    user_learning_rate: Annotated[Rate, Meta(description="AdaGrad's step for the embeddings of users' ids")] = 0.2
+    latest_learning_rate: Annotated[Rate, Meta(description="And for the second embeddings of the latest items")] = 0.15
+    initial_norm: InitialNorm = 0.2
+    epsilon: Annotated[Weight, Meta(description="AdaGrad's epsilon; more makes the first steps smaller")] = 1.0
     weight_decay: WeightDecay = 0.03
-    history_items: Annotated[int, Meta(ge=0, le=CONTEXT, description="Recent items that describe the user")] = 8
-    history_weight: Annotated[Weight, Meta(description="The newest one's weight, against the user's id")] = 0.6
-    history_decay: Annotated[Fraction, Meta(description="An item's weight over that of the next newer one")] = 0.8
-    feature_weight: Annotated[Weight, Meta(description="The weight of all features together, against the id")] = 0.5
+    recent_items: Annotated[int, Meta(ge=0, le=DEPTH, description="Recent items that describe the user")] = 8
+    recent_weight: Annotated[Weight, Meta(description="Their weight together, against the user's id")] = 1.5
+    recent_power: Annotated[Power, Meta(description="An item's weight falls with its position to this power")] = 0.8
+    other_session_weight: OtherSessionWeight = 0.5
+    history_weight: Annotated[Weight, Meta(description="The weight of the mean of all the user's items")] = 0.7
 
 
 class BagTables(NamedTuple):
@@ -54,8 +68,9 @@ class BagTables(NamedTuple):
     by_field: tuple[Embeddings, ...]
     user_tokens: Ragged
     item_tokens: Ragged
-    history_weights: Array
-    feature_weight: float
+    recent_weights: Array  # as `recency.weights_table` gives them
+    recent_items: int
+    field_weights: Array  # of the history, features and context. 0 leaves one out
 
 
 class Bags(NamedTuple):
@@ -67,53 +82,115 @@ class Bags(NamedTuple):
     sums: Array  # by bag: the sum of its weighted vectors
     squares: Array  # and of their squares
     gradients: Array  # by entry: of the loss, for its vector
+    weights: Array  # of one user's recent items
+    sample: Array  # of a query's history
+
+
+def _context_table(setup: ChannelSetup, optimiser: Adagrad) -> Embeddings:
+    vectors, squares = zeros((CONTEXT_ROWS, WIDTH)), zeros(CONTEXT_ROWS)
+    for part, array in (("vectors", vectors), ("squares", squares)):  # they are stored only once there is a context
+        setup.array(f"context.{part}", array, lambda: CONTEXT_ROWS if squares.any() else 0)
+    return embeddings(vectors, squares, setup.stream("context"), optimiser)
 
 
 def bag_tables(setup: ChannelSetup) -> BagTables:
+    """Features and the context are read only if the config has a `feature_weight`."""
     shared, config = setup.store, setup.config
-    of_ids = Adagrad(config.learning_rate, config.initial_norm, weight_decay=config.weight_decay)
-    of_features = of_ids._replace(learning_rate=config.feature_learning_rate)
-    users = setup.embeddings("users", shared.users, setup.stream("users"), of_ids)
-    history = setup.embeddings("history", shared.items, setup.stream("history"), of_ids)
-    items = setup.embeddings("items", shared.items, setup.stream("items"), of_ids)
-    features = setup.embeddings("features", shared.features, setup.stream("features"), of_features)
-    history_weights = config.history_weight * config.history_decay ** np.arange(config.history_items)
-    by_field = users, history, features, items, features
-    return BagTables(by_field, shared.user_tokens, shared.item_tokens, history_weights, config.feature_weight)
+    of_ids = Adagrad(config.learning_rate, config.initial_norm, config.epsilon, config.weight_decay, _SQUARE_DECAY)
+    from_zero = of_ids._replace(initial_norm=0)
+    of_users = from_zero._replace(learning_rate=config.user_learning_rate, square_decay=_USER_SQUARE_DECAY)
+    users, items = setup.embeddings("users", shared.users, of_users), setup.embeddings("items", shared.items, of_ids)
+    latest = setup.embeddings("latest", shared.items, from_zero._replace(learning_rate=config.latest_learning_rate))
+    features = context = items
+    weights = zeros(FIELDS)
+    weights[HISTORY] = config.history_weight
+    if hasattr(config, "feature_weight"):
+        of_features = from_zero._replace(learning_rate=config.feature_learning_rate)
+        features, context = setup.embeddings("features", shared.features, of_features), _context_table(setup, from_zero)
+        weights[[USER_FEATURE, ITEM_FEATURE]], weights[CONTEXT] = config.feature_weight, config.context_weight
+    by_position = (np.arange(DEPTH) + 1.0) ** -config.recent_power
+    return BagTables(
+        by_field=(users, latest, items, features, context, items, features),
+        user_tokens=shared.user_tokens,
+        item_tokens=shared.item_tokens,
+        recent_weights=weights_table(by_position, config.other_session_weight) * np.float32(config.recent_weight),
+        recent_items=config.recent_items,
+        field_weights=weights,
+    )
 
 
-def new_bags(tables: BagTables) -> Bags:
-    most = BAGS * (1 + MAX_TOKENS) + CONTEXT
-    sums, squares = zeros((BAGS, WIDTH)), zeros((BAGS, WIDTH))
-    return Bags(tables, zeros(most, _ENTRY), zeros(BAGS + 1, np.int64), sums, squares, zeros((most, WIDTH)))
+def new_bags(tables: BagTables, bags: int) -> Bags:
+    return Bags(
+        tables=tables,
+        entries=zeros(bags * _MAX_ENTRIES, _ENTRY),
+        ends=zeros(bags + 1, np.int64),
+        sums=zeros((bags, WIDTH)),
+        squares=zeros((bags, WIDTH)),
+        gradients=zeros((bags * _MAX_ENTRIES, WIDTH)),
+        weights=zeros(DEPTH),
+        sample=zeros(_QUERY_SAMPLE, np.int32),
+    )
 
 
-@kernel
+@inlined
 def _add(bags: Bags, bag: int, field: int, row: int, weight: float) -> None:
-    if row:
+    if row and weight:
         entry = bags.entries[bags.ends[bag + 1]]
         entry.field, entry.row, entry.weight = field, row, weight
         prefetch_row(bags.tables.by_field[field], row)
         bags.ends[bag + 1] += 1
 
 
+@inlined
+def _count_set(rows: Array) -> float:
+    """At least 1, for dividing by."""
+    count = 0
+    for row in rows:
+        count += row > 0
+    return f32(max(count, 1))
+
+
 @kernel
-def put_user(bags: Bags, user: int, recent: Array) -> None:
-    tables = bags.tables
-    bags.ends[USER + 1] = 0
-    _add(bags, USER, USER_ID, user, 1.0)
-    for back in range(min(len(recent), len(tables.history_weights))):
-        _add(bags, USER, HISTORY, recent[back], tables.history_weights[back])
-    for token in row_of(tables.user_tokens, user):
-        _add(bags, USER, USER_FEATURE, token.feature, token.weight * tables.feature_weight)
+def put_user(bags: Bags, bag: int, user: int, with_id: bool, history: Array, context: Array) -> None:
+    """Starts a user's bag with all but their recent items. Fill bags in their order."""
+    weights = bags.tables.field_weights
+    bags.ends[bag + 1] = bags.ends[bag]
+    _add(bags, bag, USER_ID, user, f32(with_id))
+    weight = weights[HISTORY] / _count_set(history)
+    for item in history:
+        _add(bags, bag, HISTORY, item, weight)
+    for token in row_of(bags.tables.user_tokens, user):
+        _add(bags, bag, USER_FEATURE, token.feature, token.weight * weights[USER_FEATURE])
+    weight = weights[CONTEXT] / np.sqrt(_count_set(context))
+    for row in context:
+        _add(bags, bag, CONTEXT, row, weight)
+
+
+@kernel
+def add_recent(bags: Bags, bag: int, recent: Array, in_session: int, ties: int) -> None:
+    depth = min(len(recent), bags.tables.recent_items)
+    even_out(bags.tables.recent_weights[depth, min(in_session, depth)], ties, depth, bags.weights)
+    for back in range(depth):
+        _add(bags, bag, HISTORY, recent[back], bags.weights[back])
+        if back < _LATEST:
+            _add(bags, bag, LATEST, recent[back], bags.weights[back])
+
+
+@kernel
+def put_query(bags: Bags, pool: Pool) -> None:
+    """Fills the first bag with the user who asks."""
+    query = pool.query[0]
+    sample_items(pool.history[: query.length], 0.5, bags.sample)
+    put_user(bags, 0, query.user, True, bags.sample, pool.context)
+    add_recent(bags, 0, pool.seeds[: query.depth], in_newest_session(pool.ages, query.depth), query.ties)
 
 
 @kernel
 def put_item(bags: Bags, bag: int, item: int) -> None:
     bags.ends[bag + 1] = bags.ends[bag]
-    _add(bags, bag, ITEM_ID, item, 1.0)
+    _add(bags, bag, ITEM_ID, item, f32(1))
     for token in row_of(bags.tables.item_tokens, item):
-        _add(bags, bag, ITEM_FEATURE, token.feature, token.weight * bags.tables.feature_weight)
+        _add(bags, bag, ITEM_FEATURE, token.feature, token.weight * bags.tables.field_weights[ITEM_FEATURE])
 
 
 @kernel
@@ -123,41 +200,27 @@ def initialise_bags(bags: Bags, first: int, stop: int) -> None:
 
 
 @kernel
-def put_example(bags: Bags, examples: Examples, n: int) -> int:
-    """Fills the bags with the user, the positive and the negatives, ready for training. Returns how many there are."""
-    row, count = examples.rows[n], FIRST_NEGATIVE
-    put_user(bags, row.user, examples.context[n, : row.depth])
-    put_item(bags, POSITIVE, row.item)
-    for negative in examples.negatives[n]:
-        if negative:
-            put_item(bags, count, negative)
-            count += 1
-    initialise_bags(bags, USER, count)
-    return count
+def sum_bag(bags: Bags, bag: int, masks: Array) -> None:
+    """Sets the bag's `sums` and `squares`, over the dimensions that `masks` gives each field."""
+    for at in range(0, WIDTH, LANES):
+        sums = squares = broadcast(0)
+        for entry in bags.entries[bags.ends[bag] : bags.ends[bag + 1]]:
+            vector = load(bags.tables.by_field[entry.field].vectors, entry.row * WIDTH + at)
+            value = vector * load(masks, entry.field * WIDTH + at) * entry.weight
+            sums, squares = sums + value, fma(value, value, squares)
+        store(bags.sums, bag * WIDTH + at, sums)
+        store(bags.squares, bag * WIDTH + at, squares)
 
 
 @kernel
-def sum_bag(bags: Bags, bag: int, masks: Array) -> None:
-    """Sets the bag's `sums` and `squares`, over the dimensions that `masks` gives each field."""
-    sums, squares = bags.sums[bag], bags.squares[bag]
-    sums[:] = squares[:] = 0
-    for entry in bags.entries[bags.ends[bag] : bags.ends[bag + 1]]:
-        vector = bags.tables.by_field[entry.field].vectors[entry.row]
-        for at in range(0, WIDTH, LANES):
-            value = load(vector, at) * load(masks, entry.field * WIDTH + at) * entry.weight
-            store(sums, at, load(sums, at) + value)
-            store(squares, at, load(squares, at) + value * value)
-
-
-@inlined
 def sum_bag_backward(bags: Bags, bag: int, masks: Array, of_sums: Array, of_squares: Array) -> None:
     """From the gradients of the bag's `sums` and `squares` to those of its vectors."""
     for n in range(bags.ends[bag], bags.ends[bag + 1]):
         entry = bags.entries[n]
-        vector = bags.tables.by_field[entry.field].vectors[entry.row]
+        vectors = bags.tables.by_field[entry.field].vectors
         for at in range(0, WIDTH, LANES):
             scale = load(masks, entry.field * WIDTH + at) * entry.weight
-            of_value = load(of_sums, at) + load(of_squares, at) * load(vector, at) * scale * 2
+            of_value = fma(load(of_squares, at) * load(vectors, entry.row * WIDTH + at), scale * 2, load(of_sums, at))
             store(bags.gradients, n * WIDTH + at, scale * of_value)
 
 

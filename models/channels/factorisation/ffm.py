@@ -1,17 +1,26 @@
 """A field-aware factorisation machine (Juan et al. 2016): a feature has one vector for each opposite field.
 
-The fields are the user's id, recent items and features, and the item's id and features. Each pair of a user field and
-an item field has a block of dimensions, and two more blocks join the item's id with its features.
+The fields are the user's id, items, and features or context, and the item's id and features. Each pair of a user field
+and an item field has a block of dimensions, and two more blocks join the item's id with its features.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
-from freshrecall.models.channels.factorisation.bags import FIELDS, HISTORY, ITEM_FEATURE, ITEM_ID, USER_FEATURE, USER_ID
-from freshrecall.models.channels.factorisation.machine import FactorisationMachine, Interactions
+from freshrecall.models.channels.factorisation.bags import (
+    CONTEXT,
+    FIELDS,
+    HISTORY,
+    ITEM_FEATURE,
+    ITEM_ID,
+    LATEST,
+    USER_FEATURE,
+    USER_ID,
+)
+from freshrecall.models.channels.factorisation.fm import FM
 from freshrecall.models.nn.embeddings import WIDTH
-from freshrecall.state.tables.arrays import zeros
+from freshrecall.state.tables.arrays import Array, zeros
 
 # Ids carry the most, so they get the most.
 _DIMENSIONS = {
@@ -25,9 +34,9 @@ _DIMENSIONS = {
 _OWN_DIMENSIONS = 2  # of the item's id for its features, and as many the other way
 
 
-class FFM(FactorisationMachine):
+class FFM(FM):
     @staticmethod
-    def interactions() -> Interactions:
+    def dimensions() -> tuple[Array, Array, Array, Array]:
         masks, shared, own, partner, start = zeros((FIELDS, WIDTH)), zeros(WIDTH), zeros(WIDTH), np.arange(WIDTH), 0
         for fields, size in _DIMENSIONS.items():
             masks[fields, start : start + size] = shared[start : start + size] = 1
@@ -36,4 +45,5 @@ class FFM(FactorisationMachine):
         of_features = of_id + _OWN_DIMENSIONS
         masks[ITEM_ID, of_id] = masks[ITEM_FEATURE, of_features] = own[of_id] = own[of_features] = 1
         partner[of_id], partner[of_features] = of_features, of_id
-        return Interactions(masks, shared, own, partner)
+        masks[CONTEXT], masks[LATEST] = masks[USER_FEATURE], masks[HISTORY]
+        return masks, shared, own, partner

@@ -1,22 +1,23 @@
-"""A factorisation machine (Rendle 2010) over the user, their recent items, the item, and the features of both.
+"""A factorisation machine (Rendle 2010) over the user, their items, the context, the item, and the features of both.
 
     score = sum of w[i] x[i] + sum over pairs i < j of <v[i], v[j]> x[i] x[j]
 
-It is computed in the O(kn) form, and trained on triples as in BPR (Rendle et al. 2009).
+It is computed in the O(kn) form. Its loss is a softmax over the click and 47 shared negatives, which with one negative
+would be that of BPR (Rendle et al. 2009).
 """
 
 from __future__ import annotations
 
-import numpy as np
+from freshrecall.models.channels.config import FeatureLearningRate
+from freshrecall.models.channels.factorisation.bags import ContextWeight, FeatureWeight
+from freshrecall.models.channels.factorisation.machine import FactorisationMachine, MachineConfig
 
-from freshrecall.models.channels.factorisation.bags import FIELDS
-from freshrecall.models.channels.factorisation.machine import LINEAR, FactorisationMachine, Interactions
-from freshrecall.models.nn.embeddings import WIDTH
+
+class FMConfig(MachineConfig, frozen=True, kw_only=True):
+    feature_learning_rate: FeatureLearningRate = 0.05
+    feature_weight: FeatureWeight = 0.5
+    context_weight: ContextWeight = 1.0
 
 
 class FM(FactorisationMachine):
-    @staticmethod
-    def interactions() -> Interactions:
-        """Every field uses every latent dimension, and each dimension meets itself."""
-        latent = (np.arange(WIDTH) < LINEAR).astype(np.float32)
-        return Interactions(np.tile(latent, (FIELDS, 1)), shared=latent, own=latent, partner=np.arange(WIDTH))
+    config: FMConfig

@@ -1,56 +1,76 @@
-"""Factorisation machines as inner products, trained on triples, as `fm` and `ffm` share them.
+"""Factorisation machines as inner products, trained by sampled softmax, as `mf`, `fm` and `ffm` share them.
 
-The last dimension of an embedding is its linear weight. An item's vector ends with its linear weights plus the pairwise
-terms among its own features, and a user's ends with 1. Their product is the machine's score less a constant per user.
-The loss is `-log sigmoid(score(positive) - score(negative))` for each negative.
+The last dimension of an embedding is its linear weight. An item's vector ends with its linear terms plus the pairwise
+ones among its own features, and a user's ends with 1. Their product is the machine's score less a constant per user.
+
+One linear term is the log of the item's streaming frequency. So a trend counts at once, and the embeddings are left to
+learn who likes what.
 """
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from msgspec import Meta
 
-from freshrecall.models.ann.updates import IndexWriter, set_vector
-from freshrecall.models.channels.config import Proposals
+from freshrecall.models.ann.updates import IndexWriter, prefetch_entries, set_vector
+from freshrecall.models.channels.base import Input
+from freshrecall.models.channels.config import Power, Proposals
 from freshrecall.models.channels.factorisation.bags import (
-    BAGS,
-    FIRST_NEGATIVE,
+    FIELDS,
     ITEM_ID,
-    POSITIVE,
-    USER,
     BagConfig,
     Bags,
+    add_recent,
     bag_tables,
     descend_bags,
     initialise_bags,
     new_bags,
-    put_example,
     put_item,
+    put_query,
     put_user,
     sum_bag,
     sum_bag_backward,
 )
+from freshrecall.models.channels.replay import (
+    BATCH,
+    BasketShare,
+    NewPerBatch,
+    ReplayBuffer,
+    ReplayExamples,
+    count_example,
+    draw_batch,
+    replay_buffer,
+    share_today,
+    store_example,
+)
 from freshrecall.models.channels.search import Search
 from freshrecall.models.channels.setup import ChannelSetup
-from freshrecall.models.channels.vector import RefreshPerTick, VectorChannel
+from freshrecall.models.channels.softmax import COLUMNS, Batch, new_batch, softmax_loss
+from freshrecall.models.channels.vector import RefreshPerTick, VectorChannel, describe_products
 from freshrecall.models.nn.embeddings import WIDTH
-from freshrecall.models.nn.linalg import add_scaled, dot, set_scaled
+from freshrecall.models.nn.linalg import dot, set_scaled
 from freshrecall.models.pool.candidates import Pool
-from freshrecall.models.training.examples import MAX_GRADIENT_WEIGHT, Examples
+from freshrecall.models.store.shared import prefetch_tokens
+from freshrecall.models.training.examples import Examples
 from freshrecall.state.jit.kernel import f32, inlined, kernel, long_kernel, pinned
+from freshrecall.state.jit.simd import LANES, load, prefetch, store
 from freshrecall.state.tables.arrays import Array, zeros
 
 LINEAR = WIDTH - 1
-_MAX_MARGIN = 20.0  # bounding it keeps the gradient of a badly ranked pair at 1, where an overflow would give NaN
+_MIN_FREQUENCY = 0.3  # times the average: it is added to every item's, and is that of an item with no clicks
 
 
 class MachineConfig(BagConfig, frozen=True, kw_only=True):
     """It repeats the fields of `VectorConfig`, since a Struct can have only one base."""
 
-    proposals: Proposals = 32
+    proposals: Proposals = 24
     refresh_per_tick: RefreshPerTick = 64
+    replay_examples: ReplayExamples = 400_000
+    new_per_batch: NewPerBatch = 8
+    basket_share: BasketShare = 0.5
+    frequency_weight: Annotated[Power, Meta(description="The linear weight of the log of an item's frequency")] = 0.9
 
 
 class Interactions(NamedTuple):
@@ -59,6 +79,7 @@ class Interactions(NamedTuple):
     masks: Array  # by field: the dimensions that its embeddings use
     shared: Array  # 1 where user and item vectors meet
     own: Array  # 1 where an item's features meet each other
+    own_squares: Array  # the same, where a dimension meets itself. A feature does not, so its squares are taken off
     partner: Array
 
 
@@ -67,113 +88,176 @@ class Machine(NamedTuple):
 
     bags: Bags
     interactions: Interactions
-    vectors: Array  # by bag: as exported
-    of_user: Array  # gradients
-    of_sums: Array
+    frequency_weight: float
+    partners: Array  # one item's `sums[partner] * own`
+    of_sums: Array  # gradients
     of_squares: Array
 
 
-@kernel
-def _embed(machine: Machine, bag: int) -> None:
-    """Sets the bag's exported vector."""
-    meet, out, own = machine.interactions, machine.vectors[bag], f32(0)
-    sum_bag(machine.bags, bag, meet.masks)
-    sums, squares = machine.bags.sums[bag], machine.bags.squares[bag]
-    for k in range(WIDTH):
-        out[k] = sums[k] * meet.shared[k]
-        own += meet.own[k] * (sums[k] * sums[meet.partner[k]] - (squares[k] if meet.partner[k] == k else 0))
-    out[LINEAR] = 1 if bag == USER else sums[LINEAR] + own / 2
+@inlined
+def _embed_user(machine: Machine, bag: int, out: Array) -> None:
+    sum_bag(machine.bags, bag, machine.interactions.masks)
+    for at in range(0, WIDTH, LANES):
+        store(out, at, load(machine.bags.sums, bag * WIDTH + at) * load(machine.interactions.shared, at))
+    out[LINEAR] = 1
 
 
 @inlined
-def _score_backward(machine: Machine, bag: int, of_score: float) -> None:
-    """From the gradient of an item's score to those of its embeddings. Adds to the gradient of the user's vector."""
-    meet, sums = machine.interactions, machine.bags.sums[bag]
-    add_scaled(machine.of_user, machine.vectors[bag], of_score)
+def _find_partners(machine: Machine, sums: Array) -> None:
     for k in range(WIDTH):
-        machine.of_sums[k] = of_score * (machine.vectors[USER, k] + meet.own[k] * sums[meet.partner[k]])
-        machine.of_squares[k] = -of_score * meet.own[k] / 2 if meet.partner[k] == k else 0
-    sum_bag_backward(machine.bags, bag, meet.masks, machine.of_sums, machine.of_squares)
+        machine.partners[k] = sums[np.uint32(machine.interactions.partner[k])] * machine.interactions.own[k]
+
+
+@inlined
+def _log_frequency(buffer: ReplayBuffer, item: int) -> float:
+    """About 0 for an item of average frequency."""
+    relative = share_today(buffer, item) * max(buffer.progress[0].catalogue, 1)
+    relative = relative if buffer.estimates[item].sightings else _MIN_FREQUENCY
+    return np.log(f32(relative + _MIN_FREQUENCY))  # type: ignore[no-any-return]
 
 
 @kernel
-def triple_loss(machine: Machine, count: int, weight: float) -> float:
-    """The loss over the filled bags. Leaves its gradients in `bags.gradients`."""
-    vectors, loss, of_positive = machine.vectors, 0.0, 0.0
-    for bag in range(count):
-        _embed(machine, bag)
-    machine.of_user[:] = 0
-    for bag in range(FIRST_NEGATIVE, count):
-        margin = dot(vectors[USER], vectors[POSITIVE]) - dot(vectors[USER], vectors[bag])
-        odds = np.exp(min(max(-margin, -_MAX_MARGIN), _MAX_MARGIN))
-        of_negative = weight * odds / (1 + odds)
-        loss, of_positive = loss + weight * np.log1p(odds), of_positive - of_negative
-        _score_backward(machine, bag, of_negative)
-    _score_backward(machine, POSITIVE, of_positive)
-    machine.of_user[LINEAR], machine.of_squares[:] = 0, 0
-    sum_bag_backward(machine.bags, USER, machine.interactions.masks, machine.of_user, machine.of_squares)
+def _embed_item(machine: Machine, buffer: ReplayBuffer, bag: int, item: int, out: Array) -> None:
+    meet, sums = machine.interactions, machine.bags.sums[bag]
+    sum_bag(machine.bags, bag, meet.masks)
+    _find_partners(machine, sums)
+    own = dot(sums, machine.partners) - dot(machine.bags.squares[bag], meet.own_squares)
+    for at in range(0, WIDTH, LANES):
+        store(out, at, load(sums, at) * load(meet.shared, at))
+    out[LINEAR] = sums[LINEAR] + own / f32(2) + f32(machine.frequency_weight) * _log_frequency(buffer, item)
+
+
+@inlined
+def _item_backward(machine: Machine, bag: int, of_item: Array) -> None:
+    """From the gradient of an item's vector to those of its embeddings."""
+    meet, of_linear = machine.interactions, of_item[LINEAR]
+    _find_partners(machine, machine.bags.sums[bag])
+    for at in range(0, WIDTH, LANES):
+        store(machine.of_sums, at, load(of_item, at) * load(meet.shared, at) + load(machine.partners, at) * of_linear)
+    machine.of_sums[LINEAR] = of_linear
+    set_scaled(machine.of_squares, meet.own_squares, -of_linear / 2)
+    sum_bag_backward(machine.bags, bag, meet.masks, machine.of_sums, machine.of_squares)
+
+
+@inlined
+def _fill_bags(bags: Bags, buffer: ReplayBuffer, batch: Batch) -> None:
+    """The users, then the items. A backfilled example leaves the user's id alone, which stands for today's taste."""
+    for item in batch.columns:
+        prefetch(bags.tables.item_tokens.spans, item)
+        prefetch(buffer.estimates, item)
+    for n, at in enumerate(batch.rows):
+        row = buffer.examples[at]
+        put_user(bags, n, row.user, not row.backfilled, buffer.history[at], buffer.context[at])
+        add_recent(bags, n, buffer.recent[at, : row.depth], row.in_session, row.ties)
+    for item in batch.columns:
+        prefetch_tokens(bags.tables.item_tokens, item)
+    for column, item in enumerate(batch.columns):
+        put_item(bags, BATCH + column, item)
+    initialise_bags(bags, 0, BATCH + COLUMNS)
+
+
+@kernel
+def batch_loss(machine: Machine, buffer: ReplayBuffer, batch: Batch) -> float:
+    """The drawn batch's loss. Leaves its gradients in `bags.gradients`."""
+    _fill_bags(machine.bags, buffer, batch)
+    for n in range(BATCH):
+        _embed_user(machine, n, batch.users[n])
+    for column, item in enumerate(batch.columns):
+        _embed_item(machine, buffer, BATCH + column, item, batch.items[column])
+    loss = softmax_loss(buffer, batch)
+    machine.of_squares[:] = 0
+    for n in range(BATCH):
+        sum_bag_backward(machine.bags, n, machine.interactions.masks, batch.of_users[n], machine.of_squares)
+    for column in range(COLUMNS):
+        _item_backward(machine, BATCH + column, batch.of_items[column])
     return loss
 
 
 @kernel
-def _export(machine: Machine, writer: IndexWriter, item: int) -> None:
-    put_item(machine.bags, POSITIVE, item)
-    initialise_bags(machine.bags, POSITIVE, POSITIVE + 1)
-    _embed(machine, POSITIVE)
-    set_vector(writer, item, machine.vectors[POSITIVE])
-
-
-@pinned
-@kernel
-def _refresh(machine: Machine, writer: IndexWriter, items: Array) -> None:
+def _export(machine: Machine, buffer: ReplayBuffer, writer: IndexWriter, vector: Array, items: Array) -> None:
+    prefetch_entries(writer.ivf, items)
     for item in items:
-        _export(machine, writer, item)
+        if item:
+            put_item(machine.bags, 0, item)
+            initialise_bags(machine.bags, 0, 1)
+            _embed_item(machine, buffer, 0, item, vector)
+            set_vector(writer, item, vector)
+
+
+_export_from_python = pinned(_export)
 
 
 @pinned
 @long_kernel
-def _learn(machine: Machine, writer: IndexWriter, examples: Examples) -> None:
-    for n, row in enumerate(examples.rows):
-        if row.kept:
-            count = put_example(machine.bags, examples, n)
-            triple_loss(machine, count, min(row.weight, MAX_GRADIENT_WEIGHT))
-            descend_bags(machine.bags, count)
-            _export(machine, writer, row.item)
-            if examples.negatives[n, 0]:  # the other negatives wait for upkeep
-                _export(machine, writer, examples.negatives[n, 0])
+def _learn(machine: Machine, buffer: ReplayBuffer, batch: Batch, writer: IndexWriter, examples: Examples) -> None:
+    for n, example in enumerate(examples.rows):
+        prefetch(machine.bags.tables.user_tokens.spans, example.user)
+        count_example(buffer, examples, n)
+        if example.kept and store_example(buffer, examples, n):
+            draw_batch(buffer, batch.rows, batch.columns, batch.log_q)
+            batch_loss(machine, buffer, batch)
+            descend_bags(machine.bags, BATCH + COLUMNS)
+            buffer.progress[0].waiting = 0
+            _export(machine, buffer, writer, batch.items[0], batch.columns)
 
 
 @pinned
 @kernel
 def _embed_query(machine: Machine, pool: Pool, out: Array) -> None:
-    put_user(machine.bags, pool.query[0].user, pool.seeds[: pool.query[0].depth])
-    _embed(machine, USER)
-    set_scaled(out, machine.vectors[USER], 1.0)
+    put_query(machine.bags, pool)
+    _embed_user(machine, 0, out)
+
+
+@pinned
+@kernel
+def _describe(vectors: Array, vector: Array, pool: Pool, inputs: Array, scores: Array) -> None:
+    describe_products(vectors, vector, pool, inputs, scores)
+    for slot in range(pool.query[0].size):
+        inputs[slot].affinity = scores[slot] - vectors[np.uint32(pool.items[slot]), LINEAR]
 
 
 class FactorisationMachine(VectorChannel):
     config: MachineConfig  # type: ignore[assignment]
-    needs_negatives = True
+    inputs = (*VectorChannel.inputs, Input("affinity"))  # the score without the item's own terms
 
     def __init__(self, setup: ChannelSetup) -> None:
         super().__init__(setup)
-        self._tables, self._interactions = bag_tables(setup), self.interactions()
-        self._interactions.masks[ITEM_ID:, LINEAR] = 1  # a user's linear weights would change no ranking
-        self.machine = self.new_model_scratch()  # the learning thread's
+        masks, shared, own, partner = self.dimensions()
+        masks[ITEM_ID:, LINEAR] = 1  # a user's linear weights would change no ranking
+        self._interactions = Interactions(masks, shared, own, own * (partner == np.arange(WIDTH)), partner)
+        self._tables, self.buffer = bag_tables(setup), replay_buffer(setup, whole_user=True)
+        self.machine, self.batch = self._new_machine(BATCH + COLUMNS), new_batch()  # the learning thread's
 
     @staticmethod
-    @abstractmethod
-    def interactions() -> Interactions: ...
+    def dimensions() -> tuple[Array, Array, Array, Array]:
+        """`masks`, `shared`, `own` and `partner`. Every field uses every latent dimension, and each meets itself."""
+        latent = (np.arange(WIDTH) < LINEAR).astype(np.float32)
+        return np.tile(latent, (FIELDS, 1)), latent, latent, np.arange(WIDTH)
 
     def new_model_scratch(self) -> Machine:
-        gradients = zeros(WIDTH), zeros(WIDTH), zeros(WIDTH)
-        return Machine(new_bags(self._tables), self._interactions, zeros((BAGS, WIDTH)), *gradients)
+        return self._new_machine(1)
 
     def learn(self, examples: Examples) -> None:
-        _learn(self.machine, self.writer, examples)
+        _learn(self.machine, self.buffer, self.batch, self.writer, examples)
 
     def refresh(self, items: Array) -> None:
-        _refresh(self.machine, self.writer, items)
+        _export_from_python(self.machine, self.buffer, self.writer, self.batch.items[0], items)
 
     def embed_query(self, search: Search) -> None:
         _embed_query(search.scratch.model, search.pool, search.scratch.vector)
+
+    def describe(self, search: Search) -> None:
+        _describe(self.index.vectors, search.scratch.vector, search.pool, search.inputs, search.scores)
+
+    def drop_items(self, dropped: Array) -> None:
+        super().drop_items(dropped)
+        self.buffer.drop_items(dropped)
+
+    def drop_users(self, dropped: Array) -> None:
+        self.buffer.drop_users(dropped)
+
+    def _new_machine(self, bags: int) -> Machine:
+        weight = float(self.config.frequency_weight)
+        return Machine(
+            new_bags(self._tables, bags), self._interactions, weight, zeros(WIDTH), zeros(WIDTH), zeros(WIDTH)
+        )

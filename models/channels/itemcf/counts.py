@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from freshrecall.models.store.shared import DAY_MS, SESSION_SECONDS
-from freshrecall.models.training.examples import Examples
+from freshrecall.models.training.examples import BASKET_SAMPLE, Examples
+from freshrecall.models.training.recency import even_out
 from freshrecall.state.jit.kernel import f32, inlined, kernel, long_kernel, pinned
 from freshrecall.state.jit.simd import prefetch
 from freshrecall.state.tables.arrays import Array, record
@@ -38,6 +39,7 @@ class Counts(NamedTuple):
     damping: Array  # by item: (count + shrink) ** -damping, or 0 for no count. It follows from `totals`
     near_weights: Array  # by distance in a history
     ordered_weights: Array
+    evened: Array  # the learning thread's scratch: both, for one example
     config: Array
 
 
@@ -133,27 +135,51 @@ def _prefetch(counts: Counts, examples: Examples, n: int) -> None:
     prefetch(spans, examples.rows[later].item)
     prefetch(counts.totals, examples.rows[later].item)
     for back in range(min(examples.rows[later].depth, window)):
-        prefetch(spans, examples.context[later, back])
+        prefetch(spans, examples.recent[later, back])
     for back in range(min(examples.rows[sooner].depth, window)):
-        a, b = examples.rows[sooner].item, examples.context[sooner, back]
+        a, b = examples.rows[sooner].item, examples.recent[sooner, back]
         for half in (0, _BUCKET // 2):
             prefetch(counts.rows.cells, spans[a].start + _bucket_start(b, spans[a].size) + half)
             prefetch(counts.rows.cells, spans[b].start + _bucket_start(a, spans[b].size) + half)
+
+
+@inlined
+def _pair_with_earlier(counts: Counts, examples: Examples, n: int, weight: float) -> None:
+    row, other_session = examples.rows[n], f32(counts.config[0].other_session_weight)
+    depth = min(row.depth, len(counts.near_weights))
+    even_out(counts.near_weights, row.ties, depth, counts.evened[0])
+    even_out(counts.ordered_weights, row.ties, depth, counts.evened[1])
+    for back in range(depth):
+        scale = weight * (f32(1) if examples.ages[n, back] < SESSION_SECONDS else other_session)
+        near, ordered = scale * counts.evened[0, back], scale * counts.evened[1, back]
+        _add_pair(counts, examples.recent[n, back], row.item, near, ordered, f32(0))
+        _add_pair(counts, row.item, examples.recent[n, back], near, f32(0), ordered)
+
+
+@inlined
+def _pair_within_visit(counts: Counts, examples: Examples, n: int, weight: float) -> None:
+    """A visit has no order. Each mate in the sample stands for several of a large one."""
+    row = examples.rows[n]
+    near = weight * f32(counts.config[0].basket_weight) * np.sqrt(f32(max(row.mates / BASKET_SAMPLE, 1)))
+    for mate in examples.basket[n]:
+        if mate:
+            _add_pair(counts, mate, row.item, near, f32(0), f32(0))
+            _add_pair(counts, row.item, mate, near, f32(0), f32(0))
 
 
 @pinned
 @long_kernel
 def count_pairs(counts: Counts, examples: Examples) -> None:
     """Pairs each example's item with the user's items before it, in both rows."""
-    other_session = f32(counts.config[0].other_session_weight)
     for n, row in enumerate(examples.rows):
         _prefetch(counts, examples, n)
-        _count_click(counts, row.item, row.weight, row.ms)
-        for back in range(min(row.depth, len(counts.near_weights))):
-            weight = row.weight * (f32(1) if examples.ages[n, back] < SESSION_SECONDS else other_session)
-            near, ordered = weight * counts.near_weights[back], weight * counts.ordered_weights[back]
-            _add_pair(counts, examples.context[n, back], row.item, near, ordered, f32(0))
-            _add_pair(counts, row.item, examples.context[n, back], near, f32(0), ordered)
+        weight = row.weight
+        if row.backfilled:
+            weight *= np.exp2(f32(-min(row.late_ms / (counts.config[0].half_life_days * DAY_MS), _MAX_HALVINGS)))
+        _count_click(counts, row.item, weight, row.ms)
+        _pair_with_earlier(counts, examples, n, weight)
+        if row.mates:
+            _pair_within_visit(counts, examples, n, weight)
 
 
 @long_kernel

@@ -11,18 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from freshrecall.models.ann.updates import IndexWriter, set_vector
-from freshrecall.models.nn.embeddings import WIDTH, Embeddings, add_tokens, initialise, prefetch_vector
+from freshrecall.models.ann.updates import IndexWriter, prefetch_entries, set_vector
+from freshrecall.models.nn.embeddings import WIDTH, Embeddings, add_tokens, initialise
 from freshrecall.models.nn.linalg import add_scaled, dot, set_scaled
 from freshrecall.models.nn.network import Activations, Network, forward
 from freshrecall.models.pool.candidates import Pool
-from freshrecall.models.store.shared import SESSION_SECONDS
+from freshrecall.models.training.recency import DEPTH, even_out, in_newest_session
 from freshrecall.state.jit.kernel import f32, inlined, kernel, pinned
-from freshrecall.state.jit.simd import LANES, broadcast, fma, load, prefetch, store
+from freshrecall.state.jit.simd import LANES, broadcast, fma, load, store
 from freshrecall.state.tables.arrays import Array
 from freshrecall.state.tables.ragged import Ragged, row_of
 
-DEPTH = 16  # recent items summed
 SKIP_WEIGHT = 0.5  # of each sum in the output, beside the network's part
 
 # The network's input: two sums, then three numbers.
@@ -36,27 +35,13 @@ class Towers(NamedTuple):
     ids: Embeddings
     features: Embeddings
     net: Network
+    network_learning_rate: float
     inverse_temperature: Array  # the length of a user's vector
     normalised: bool  # if not, item vectors are plain output weights with no features, and no length is set
     user_tokens: Ragged  # the store's
     item_tokens: Ragged
-    fast_weights: Array  # by the number of items, the number of those in the newest session, and an item's position
+    fast_weights: Array  # as `recency.weights_table` gives them
     slow_weights: Array
-
-
-def history_weights(by_position: Array, other_session_weight: float) -> Array:
-    """A table of weights of unit length, as `Towers` holds them."""
-    depth, in_session, back = np.ogrid[: DEPTH + 1, : DEPTH + 1, :DEPTH]
-    weights = (back < depth) * np.where(back < in_session, 1, other_session_weight) * by_position
-    return np.asarray(weights / np.sqrt((weights**2).sum(2, keepdims=True) + 1e-9), np.float32)
-
-
-@inlined
-def in_newest_session(ages: Array, depth: int) -> int:
-    count = 0
-    while count < depth and ages[count] - ages[0] < SESSION_SECONDS:
-        count += 1
-    return count
 
 
 @inlined
@@ -67,13 +52,17 @@ def normalise(towers: Towers, vector: Array, out: Array, length: float) -> float
     return scale
 
 
+@inlined
+def set_weights(towers: Towers, depth: int, in_session: int, ties: int, out: Array) -> None:
+    """Writes the recent items' weights: a row for the fast sum, and one for the slow."""
+    even_out(towers.fast_weights[depth, in_session], ties, depth, out[0])
+    even_out(towers.slow_weights[depth, in_session], ties, depth, out[1])
+
+
 @kernel
-def set_input(towers: Towers, x: Array, user: int, recent: Array, in_session: int, idle: float, age: float) -> None:
+def set_input(towers: Towers, x: Array, user: int, recent: Array, weights: Array, idle: float, age: float) -> None:
     """`idle` is the seconds since the user's last event, and `age` the events since the example."""
-    fast_weights, slow_weights = (
-        towers.fast_weights[len(recent), in_session],
-        towers.slow_weights[len(recent), in_session],
-    )
+    fast_weights, slow_weights = weights[0], weights[1]
     for at in range(0, WIDTH, LANES):
         fast = slow = broadcast(0)
         for back in range(len(recent)):
@@ -109,11 +98,7 @@ def item_tower(towers: Towers, item: int, out: Array) -> float:
 @kernel
 def export_items(towers: Towers, writer: IndexWriter, vector: Array, items: Array) -> None:
     """Sets these items' vectors in the index. `vector` is scratch."""
-    index = writer.ivf
-    for item in items:
-        prefetch_vector(index.vectors, item)
-        prefetch(index.codes, index.places[item].slot * WIDTH)
-        prefetch(index.scales, index.places[item].slot)
+    prefetch_entries(writer.ivf, items)
     for item in items:
         if item:
             item_tower(towers, item, vector)
@@ -122,9 +107,10 @@ def export_items(towers: Towers, writer: IndexWriter, vector: Array, items: Arra
 
 @pinned
 @kernel
-def embed_user(towers: Towers, layers: Activations, pool: Pool, out: Array) -> None:
+def embed_user(towers: Towers, layers: Activations, weights: Array, pool: Pool, out: Array) -> None:
     query = pool.query[0]
     depth = min(query.depth, DEPTH)
-    set_input(towers, layers.x[0], query.user, pool.seeds[:depth], in_newest_session(pool.ages, depth), query.idle, 0.0)
+    set_weights(towers, depth, in_newest_session(pool.ages, depth), query.ties, weights)
+    set_input(towers, layers.x[0], query.user, pool.seeds[:depth], weights, query.idle, 0.0)
     user_tower(towers, layers, 1)
     normalise(towers, layers.out[0], out, towers.inverse_temperature[0])

@@ -1,7 +1,7 @@
 """YouTube's candidate network (Covington, Adams and Sargin 2016).
 
 Summed history, user features and the example's age go through a tower. The loss is a softmax over the clicked item and
-negatives sampled by frequency ** 0.75, corrected for that sampling. The output weights are the item vectors, and a
+negatives sampled by frequency, corrected for that sampling. The output weights are the item vectors, and a
 query has age zero.
 """
 
@@ -31,4 +31,3 @@ class YouTubeConfig(TowerConfig, frozen=True, kw_only=True):
 class YouTube(TowerChannel):
     config: YouTubeConfig
     normalised = False
-    needs_negatives = True

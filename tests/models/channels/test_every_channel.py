@@ -6,6 +6,7 @@ import pytest
 from freshrecall.models.channel_names import BUILT_IN
 from freshrecall.models.channels.registry import channel_class
 from freshrecall.models.records import RequestError
+from freshrecall.models.settings import Profile
 from freshrecall.ops.config.setting_keys import bare, fields_of
 from freshrecall.ops.testing.channel_checks import CHECKS
 from freshrecall.ops.testing.engines import (
@@ -21,7 +22,8 @@ from freshrecall.ops.testing.engines import (
 from freshrecall.state.tables.arrays import record
 from freshrecall.state.tables.inventory import owner_of
 
-COUNTING = {"itemcf", "usercf", "content", "trending"}  # these draw no random numbers
+AGAIN = Profile(repeat_after=0)
+COUNTING = {"itemcf", "usercf", "content", "repeat", "trending"}  # these draw no random numbers
 
 
 @pytest.fixture(scope="module", params=BUILT_IN)
@@ -42,14 +44,15 @@ def test_the_shared_checks(name, check):
 def test_an_unknown_user_or_basket_gets_trending(name, engine):
     trending = ask(engine, "stranger", channels=["trending"])
     assert len(trending.items) == 50
-    assert ask(engine, "stranger", channels=[name]) == ask(engine, "stranger") == trending
+    assert ask(engine, "stranger", channels=[name]) == trending
+    assert set(ask(engine, "stranger").sources) == {("trending",)}
     assert ask(engine, items=["no such item"], channels=[name]).items == trending.items
 
 
 def test_a_first_click_changes_the_list(name, engine):
     before = ask(engine, "newcomer", channels=[name], k=200).items
     engine.learn(events(("newcomer", before[-1])))
-    assert (ask(engine, "newcomer", channels=[name]).items != before[:50]) or name == "trending"
+    assert (ask(engine, "newcomer", channels=[name]).items != before[:50]) or name in ("repeat", "trending")
 
 
 def test_another_seed_changes_the_channels_own_arrays_only_if_it_draws_random_numbers(name):
@@ -59,11 +62,12 @@ def test_another_seed_changes_the_channels_own_arrays_only_if_it_draws_random_nu
 
 def test_every_setting_is_documented_and_changes_what_the_channel_does(name):
     def outcome(**config):
-        engine, shop = shop_engine("itemcf", name, count=1500, items=600, users=30, channel_configs={name: config})
+        engine, shop = shop_engine("itemcf", name, count=700, items=600, users=15, channel_configs={name: config})
         feed(engine, mixed_records(0, 400))
-        engine.learn(events(*((f"shopper-{n % 30}", item) for n, item in enumerate(shop.events(600).items)), gap=10**7))
+        engine.learn(events(*((f"shopper-{n % 15}", item) for n, item in enumerate(shop.events(300).items)), gap=10**7))
         users = engine.user_ids()[:20]
-        return engine.digest(), [ask(engine, user, channels=channels) for user in users for channels in ([name], None)]
+        lists = [ask(engine, user, AGAIN, channels=channels, k=20) for user in users for channels in ([name], None)]
+        return engine.digest(), lists
 
     usual = outcome()
     for key, field in fields_of(channel_class(name).config_type()).items():

@@ -7,27 +7,32 @@ import pytest
 from river import facto
 
 from freshrecall.models.channels.factorisation import bags
-from freshrecall.models.channels.factorisation import machine as factorisation
-from freshrecall.models.channels.factorisation.machine import LINEAR
+from freshrecall.models.channels.factorisation.machine import LINEAR, batch_loss
 from freshrecall.models.records import Request
+from freshrecall.models.training.frequency import ESTIMATOR_RATE, probability
 from freshrecall.ops.testing.engines import shop_engine
 
 USER = "shopper-1"
 
 
 def scored_items(name):
-    """For some items: the exported score, and the features of user and item as (key, field, value, embedding)."""
+    """For some items: the score less its frequency term, and all features as (key, field, value, embedding)."""
     engine, _ = shop_engine(name, count=3000)
-    channel, query = engine.channels[name], engine.query_vector(name, Request(user=USER))
-    sides, user = channel.machine.bags, engine.store.users.find(USER)
-    recent = [entry.item for entry in engine.history(USER) if entry.kind == "positive"]
-    bags.put_user(sides, user, engine.store.items.rows(recent))
+    channel, query = engine.channels[name], engine.query_vector(name, Request(user=USER, context={"device": "phone"}))
+    sides, frequencies = channel.machine.bags, channel.buffer.estimates
     for item in range(1, 13):
         channel.refresh(np.array([item], np.int32))
+        bags.put_query(sides, engine._retriever._idle[-1].pool)  # as the query left it
+        bags.put_item(sides, 1, item)
         entries = sides.entries[: sides.ends[2]].tolist()
-        assert {field for field, _, _ in entries} == set(range(5))
-        features = [(f"{f}:{row}", f, x, sides.tables.by_field[f].vectors[row].astype(float)) for f, row, x in entries]
-        yield float(query @ channel.index.vectors[item]), features, channel.machine.interactions
+        assert {field for field, _, _ in entries} == set(range(bags.FIELDS))
+        tables = sides.tables.by_field
+        features = [(str(n), f, x, tables[f].vectors[row].astype(float)) for n, (f, row, x) in enumerate(entries)]
+        clock = engine.store.clock
+        share = probability(frequencies, item, clock["live_steps"], ESTIMATOR_RATE, 1 / clock["top_item"])
+        relative = share * clock["top_item"] if frequencies[item]["sightings"] else 0.3
+        frequency_term = channel.config.frequency_weight * np.log(relative + 0.3)
+        yield float(query @ channel.index.vectors[item]) - frequency_term, features, channel.machine.interactions
 
 
 def assert_equal_but_for_a_constant(pairs):
@@ -66,10 +71,10 @@ def test_ffm_equals_a_sum_over_pairs_of_field_specific_vectors():
     assert_equal_but_for_a_constant(pairs)
 
 
-def test_a_badly_ranked_pair_keeps_its_gradient():
-    machine = shop_engine("fm", count=500)[0].channels["fm"].machine
-    for bag, item in ((1, 1), (2, 2)):
-        bags.put_item(machine.bags, bag, item)
-    machine.bags.tables.by_field[bags.ITEM_ID].vectors[2, LINEAR] = 1e4
-    assert np.isfinite(factorisation.triple_loss(machine, 3, 1.0))
-    assert machine.bags.gradients[machine.bags.ends[1], LINEAR] == pytest.approx(-1)
+def test_a_badly_ranked_click_keeps_its_gradient():
+    channel = shop_engine("fm", count=500)[0].channels["fm"]
+    batch, first = channel.batch, channel.buffer.examples[channel.batch.rows[0]]
+    channel.machine.bags.tables.by_field[bags.ITEM_ID].vectors[first["item"], LINEAR] = -1e4
+    batch_loss(channel.machine, channel.buffer, batch)
+    assert np.isfinite(channel.machine.bags.gradients).all()
+    assert batch.logits[0, 0] == pytest.approx(-first["weight"])

@@ -37,7 +37,7 @@ def test_counts_and_scores_equal_a_brute_force_count(settings):
     ]
     rows = [rows[at] for at in random.permutation(len(rows))]
     engine, config = engine_with("itemcf", channel_configs={"itemcf": settings}), ItemCFConfig(**settings)
-    engine.learn(events(*rows, gap=0))
+    engine.learn(events(*rows, gap=1))
     totals, near, after = brute_force(rows, config)
     for item in totals:
         expected = {b: [near[a, b], after[a, b], after[b, a]] for a, b in near if a == item}

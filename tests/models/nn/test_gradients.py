@@ -1,13 +1,18 @@
 """Every hand-written gradient against central differences, along random directions."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
-from freshrecall.models.blend import training as blend_training
-from freshrecall.models.channels.factorisation import bags, mf, rescoring
+from freshrecall.models.blend import groups
+from freshrecall.models.channels.factorisation import bags, rescoring
 from freshrecall.models.channels.factorisation import machine as factorisation
+from freshrecall.models.channels.replay import BATCH
+from freshrecall.models.channels.softmax import COLUMNS
 from freshrecall.models.channels.towers import training as tower_training
-from freshrecall.ops.testing.engines import shop_engine
+from freshrecall.models.records import NO_TIME
+from freshrecall.ops.testing.engines import events, shop_engine
 
 
 def assert_gradient(loss, values, gradient, step=4e-3):
@@ -26,24 +31,33 @@ def assert_gradient(loss, values, gradient, step=4e-3):
         assert (losses[0] - losses[1]) / (2 * step) == pytest.approx((gradient * direction).sum(), rel=0.03, abs=2e-3)
 
 
-def fill(engine, sides):
-    user = engine.store.users.find("shopper-1")
-    bags.put_user(sides, user, np.array([5, 6, 7], np.int32))
-    for bag, item in enumerate((200, 1, 2), 1):
-        bags.put_item(sides, bag, item)
-    bags.initialise_bags(sides, 0, 4)
-
-
-def assert_bag_gradients(loss, sides):
+def assert_bag_gradients(loss, sides, count, fields):
     loss()
-    entries, gradients = sides.entries[: sides.ends[4]].copy(), sides.gradients.copy()
-    for field, table in enumerate(sides.tables.by_field):
-        gradient = np.zeros((400, table.vectors.shape[1]))
-        for n in np.flatnonzero([sides.tables.by_field[f] is table for f in entries["field"]]):
-            if entries["row"][n] < len(gradient):
-                gradient[entries["row"][n]] += gradients[n]
-        assert field in entries["field"]
-        assert_gradient(loss, table.vectors[: len(gradient)], gradient)
+    entries, gradients = sides.entries[: sides.ends[count]].copy(), sides.gradients.copy()
+    assert set(entries["field"]) == fields
+    for table in {id(sides.tables.by_field[field]): sides.tables.by_field[field] for field in fields}.values():
+        theirs = np.flatnonzero([sides.tables.by_field[field] is table for field in entries["field"]])
+        gradient = np.zeros((entries["row"][theirs].max() + 1, table.vectors.shape[1]))
+        np.add.at(gradient, entries["row"][theirs], gradients[theirs])
+        rows = np.flatnonzero(gradient.any(axis=1))
+        values = table.vectors[rows]
+
+        def loss_with_values(table=table, rows=rows, values=values):
+            before, table.vectors[rows] = table.vectors[rows], values
+            found, table.vectors[rows] = loss(), before
+            return found
+
+        assert_gradient(loss_with_values, values, gradient[rows], step=1e-2)
+
+
+def in_context(name):
+    """An engine whose newest examples have every field."""
+    engine, shop = shop_engine(name, count=500)
+    rows = [
+        (f"shopper-{n % 9}", item, "click", NO_TIME, "", {"at": n % 2}) for n, item in enumerate(shop.events(40).items)
+    ]
+    engine.learn(events(*rows))
+    return engine, engine.channels[name]
 
 
 def assert_scorer_gradients(loss, scorer):
@@ -52,35 +66,22 @@ def assert_scorer_gradients(loss, scorer):
         assert_gradient(loss, parameters[0], parameters[1], step=3e-4)  # small, to stay clear of ReLU's corner
 
 
-@pytest.mark.parametrize("name", ["fm", "ffm"])
+@pytest.mark.parametrize("name", ["mf", "fm", "ffm"])
 def test_factorisation_machines(name):
-    engine, _ = shop_engine(name, count=500)
-    machine = engine.channels[name].machine
-    fill(engine, machine.bags)
-    assert_bag_gradients(lambda: factorisation.triple_loss(machine, 4, 1.5), machine.bags)
+    _, channel = in_context(name)
+    fields = {bags.USER_ID, bags.LATEST, bags.HISTORY, bags.ITEM_ID} if name == "mf" else set(range(bags.FIELDS))
+    loss = partial(factorisation.batch_loss, channel.machine, channel.buffer, channel.batch)
+    assert_bag_gradients(loss, channel.machine.bags, BATCH + COLUMNS, fields)
 
 
 @pytest.mark.parametrize("name", ["nfm", "ncf"])
 def test_rescorers(name):
-    engine, _ = shop_engine(name, count=500)
-    model, gradients = engine.channels[name].rescorer, engine.channels[name].gradients
-    fill(engine, model.bags)
-    assert_bag_gradients(lambda: rescoring.softmax_loss(model, gradients, 4, 1.5), model.bags)
-    assert_scorer_gradients(lambda: rescoring.softmax_loss(model, gradients, 4, 1.5), model.scorer)
-
-
-def test_matrix_factorisation():
-    channel = shop_engine("mf", count=2000)[0].channels["mf"]
-    factors, step = channel.factors, channel.step
-    step.items[:] = range(1, 6)
-
-    def loss():
-        return mf.squared_loss(factors, step, 3, 1.5)
-
-    loss()
-    of_user, of_items = step.of_user.copy(), np.outer(step.errors, factors.users.vectors[3])
-    assert_gradient(loss, factors.users.vectors[3], of_user)
-    assert_gradient(loss, factors.items.vectors[1:6], of_items)
+    engine, channel = in_context(name)
+    model, gradients = channel.rescorer, channel.gradients
+    count = rescoring.fill_bags(model, gradients, engine._examples, 0)
+    loss = partial(rescoring.softmax_loss, model, gradients, count, 1.5)
+    assert_bag_gradients(loss, model.bags, count, set(range(bags.FIELDS)))
+    assert_scorer_gradients(loss, model.scorer)
 
 
 @pytest.mark.parametrize("name", ["two_tower", "youtube"])
@@ -95,7 +96,7 @@ def test_towers(name):
     loss()
     assert_gradient(loss, towers.net.parameters[0], towers.net.parameters[1])
     if towers.normalised:
-        buffer.progress["waiting"] = tower_training.BATCH
+        buffer.progress["waiting"] = BATCH
         loss()
         assert_gradient(
             loss,
@@ -124,6 +125,6 @@ def test_the_blend():
     engine, _ = shop_engine("itemcf", count=500)
 
     def loss():
-        return blend_training.groups_loss(engine.blend.trained, engine.blend_trainer.batch)
+        return groups.groups_loss(engine.blend.returning.trained, engine.blend_trainer.returning.batch)
 
-    assert_scorer_gradients(loss, engine.blend.trained)
+    assert_scorer_gradients(loss, engine.blend.returning.trained)

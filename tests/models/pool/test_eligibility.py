@@ -22,14 +22,20 @@ class Rulebook:
         elif isinstance(record, Forget):
             self.users.pop(record.user, None)
         elif isinstance(record, tuple) and record[4] not in self.ids:
-            user, item, kind, ts, key = record
+            user, item, kind, ts, key, _ = record
             self.ids |= {key} - {""}
             self.items[item] |= {}
-            log = self.users[user][kind if kind in ("impression", "dislike") else "positive"]
+            past, seconds = self.users[user], ts // 1000
+            if kind == "dislike" and past["bought"].get(item, -1) > seconds:
+                return
+            if kind == "purchase" and seconds >= past["dislike"].get(item, (0, 0))[1]:
+                past["dislike"].pop(item, None)
+                past["bought"][item] = seconds
+            log = past[kind if kind in ("impression", "dislike") else "positive"]
             times, last = log.get(item, (0, 0))
-            log[item] = times + 1, max(last, ts // 1000)
+            log[item] = times + 1, max(last, seconds)
             if kind not in ("impression", "dislike"):
-                self.users[user]["impression"].pop(item, None)
+                past["impression"].pop(item, None)
 
     def category(self, item):
         return self.items[item].get("features", {}).get("category")
@@ -38,7 +44,13 @@ class Rulebook:
         past, barred = self.users[request.user], {*(request.exclude or ()), *(request.items or ())}
         barred |= {*past["dislike"]}
         wait = float("inf") if profile.repeat_after is None else profile.repeat_after
-        barred |= {item for item, (_, at) in past["positive"].items() if max(now // 1000 - at, 0) < wait}
+        had = {item: at for item, (_, at) in past["positive"].items()} | dict.fromkeys(
+            request.history or (), now // 1000
+        )
+        if request.only_seen:
+            barred |= self.items.keys() - had.keys()
+        else:
+            barred |= {item for item, at in had.items() if max(now // 1000 - at, 0) < wait}
         for item, (times, at) in past["impression"].items():
             if profile.rest_after and times >= profile.rest_after and now // 1000 - at < profile.rest_for:
                 barred.add(item)
@@ -71,7 +83,8 @@ def test_no_ineligible_item_is_offered_and_lists_are_as_full_as_they_can_be(seed
             now, user = engine.stats().clock + int(random.integers(10**6)), f"u{random.integers(15) + start // 60}"
             some = [f"i{n}" for n in random.integers(0, 120, 4)]
             narrowed = {"exclude": some[2:], "filter": {"category": ["c1", "c4"]} if random.random() < 0.5 else None}
-            asked = Request(user=user, **narrowed), Request(items=some[:2], **narrowed)
+            asked = [Request(user=user, only_seen=only_seen, **narrowed) for only_seen in (False, True)]
+            asked += [Request(items=some[:2], **narrowed), Request(history=some[:1], **narrowed)]
             paths = [
                 (Request(user=user), engine.lists([user], profile, now)[0]),
                 *zip(asked, engine.answer(asked, profile, now), strict=True),
@@ -119,6 +132,13 @@ def test_clicks_and_new_features_do_not_bring_a_withdrawn_item_back():
     assert ask(engine, "v").items == []
     engine.change([ItemRecord("a", hidden=False), ItemRecord("b", deleted=False), ItemRecord("c", expires=0)])
     assert sorted(ask(engine, "v").items) == ["a", "b", "c"]
+
+
+def test_a_limit_per_category_that_cannot_be_met_does_not_read_the_whole_catalogue():
+    engine = engine_with("itemcf", max_items=50_000)
+    engine.change([ItemRecord(f"i{n}", {"category": "rare" if n in (5000, 20_000) else "all"}) for n in range(20_001)])
+    offered = ask(engine, "u", Profile(max_per_category=2)).items
+    assert (len(offered), offered[-1]) == (3, "i5000")
 
 
 def test_a_quota_gives_a_weak_channel_its_places():

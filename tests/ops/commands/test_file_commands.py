@@ -102,7 +102,7 @@ def test_evaluate_agrees_with_scoring_a_replay_from_outside(run, write, monkeypa
     for (ts, user), events in visits.items():
         items = {event["item"] for event in events}
         if ts >= log[len(log) // 2]["ts"] and seen[user] and items - seen[user]:
-            stream.append({"type": "request", "user": user, "ts": ts, "k": 100})
+            stream.append({"type": "request", "user": user, "ts": ts})
             targets.append(items - seen[user])
         stream += events
         seen[user] |= items
