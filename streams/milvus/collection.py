@@ -6,12 +6,15 @@ import secrets
 from typing import Any
 
 import numpy as np
-from pymilvus import DataType
+from pymilvus import DataType, MilvusException
 from xxhash import xxh3_64_intdigest
 
 from freshrecall.models.records import MAX_ID_BYTES
 from freshrecall.streams.milvus.messages import MilvusError, Write
 from freshrecall.streams.milvus_collection import items_filter
+
+BY_TEMPLATE = "item in {items}"
+HNSW = {"M": 16, "efConstruction": 200}  # it keeps vectors whole; a server's AUTOINDEX would quantise them
 
 
 class Collection:
@@ -27,8 +30,9 @@ class Collection:
         if client.has_collection(name) and self._stored_dimensions() != dimensions:
             client.drop_collection(name)
         if not client.has_collection(name):
-            self._create("FLAT" if lite else "AUTOINDEX")
+            self._create("FLAT" if lite else "HNSW")
         client.load_collection(name)
+        self._templates = not lite and self._takes_templates()
 
     def write(self, batch: Write) -> tuple[int, int]:
         """Gives the numbers of rows upserted and deleted."""
@@ -38,7 +42,7 @@ class Collection:
         # Removals go first: an item that was evicted and has come back is in both lists.
         removed = [item for item in unwanted if self._written.pop(item, None) is not None or not self._stale_deleted]
         if removed:
-            self._client.delete(self._name, filter=items_filter(removed))
+            self._client.delete(self._name, **self._naming(removed))
         rows = []
         for item, vector, good in zip(batch.items, vectors, finite, strict=True):
             digest = xxh3_64_intdigest(vector.data)
@@ -61,6 +65,21 @@ class Collection:
         if found != len(self._written):
             raise MilvusError(f"{self._name} holds {found:,} of the {len(self._written):,} rows that were written")
 
+    def _naming(self, items: list[str]) -> dict[str, Any]:
+        """A server's parser cuts Han characters beyond U+FFFF out of a filter's text, but not out of a template."""
+        if self._templates:
+            return {"filter": BY_TEMPLATE, "filter_params": {"items": items}}
+        return {"filter": items_filter(items)}
+
+    def _takes_templates(self) -> bool:
+        """Milvus Lite does not, and can be run as a server too."""
+        try:
+            self._client.query(self._name, BY_TEMPLATE, filter_params={"items": [""]}, output_fields=["item"])
+        except MilvusException:
+            self._count("")  # raises in its turn, if the server is at fault and not the template
+            return False
+        return True
+
     def _count(self, condition: str) -> int:
         (row,) = self._client.query(self._name, condition, output_fields=["count(*)"], consistency_level="Strong")
         return int(row["count(*)"])
@@ -77,5 +96,5 @@ class Collection:
         schema.add_field("vector", DataType.FLOAT_VECTOR, dim=self._dimensions)
         schema.add_field("writer", DataType.INT64)
         index = self._client.prepare_index_params()
-        index.add_index("vector", index_type=index_type, metric_type="IP")
+        index.add_index("vector", index_type=index_type, metric_type="IP", params=HNSW if index_type == "HNSW" else {})
         self._client.create_collection(self._name, schema=schema, index_params=index)

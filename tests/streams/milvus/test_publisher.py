@@ -29,6 +29,7 @@ from freshrecall.streams.milvus.link import WriterProcess
 from freshrecall.streams.milvus.messages import Connect, DeleteStale, Write
 from freshrecall.streams.milvus.publisher import MilvusPublisher, collection_name
 from freshrecall.streams.milvus.settings import MilvusSettings
+from freshrecall.streams.milvus_collection import items_filter
 from tests.support.broker import listening
 from tests.support.http_calls import AWKWARD_IDS
 from tests.support.workers import START_SECONDS, wait_for
@@ -252,3 +253,24 @@ def test_every_prefix_gives_its_own_valid_collection_name():
     assert names[0] == "shop_eu_mf"
     assert len(set(names)) == 4
     assert all(name.isidentifier() and name.isascii() for name in names)
+
+
+def test_a_server_that_takes_filter_templates_is_given_ids_in_one(server):
+    class Templated(MilvusClient):
+        """Fills templates in as a server does, and like one mangles Han beyond U+FFFF in a filter's text."""
+
+        def filled(self, filter, filter_params):
+            return items_filter(filter_params["items"]) if filter_params else filter.replace("𠮷", "\u0bb7")
+
+        def query(self, name, filter, filter_params=None, **options):
+            return super().query(name, self.filled(filter, filter_params), **options)
+
+        def delete(self, name, filter, filter_params=None, **options):
+            return super().delete(name, filter=self.filled(filter, filter_params), **options)
+
+    client = Templated(server, token=TOKEN)
+    collection = Collection(client, "vectors", 2, lite=False)
+    collection.write(Write("", ["𠮷野家", "kept"], np.ones(4, np.float32).tobytes(), []))
+    collection.write(Write("", [], b"", ["𠮷野家"]))
+    assert rows(client, "vectors") == {"kept": [1, 1]}
+    assert client.describe_index("vectors", "vector")["index_type"] == "HNSW"
