@@ -53,9 +53,11 @@ services:
     volumes:
       - secrets:/secrets:ro
       - /data # anonymous, so that each replica has its own
+      - backups:/backups
     environment:
       FRESHRECALL_BROKERS: kafka:19092
       FRESHRECALL_WORKER_PEERS: http://worker:8080
+      FRESHRECALL_BACKUP_LOCATION: /backups
       FRESHRECALL_MILVUS_URI: # passed on if it is set; see the milvus service
     entrypoint: [sh, -c]
     command: ["FRESHRECALL_HTTP_TOKEN=$$(cat /secrets/token) exec freshrecall serve --http 0.0.0.0:8080"]
@@ -101,11 +103,21 @@ services:
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/freshrecall.json
 
+  # A new volume belongs to root, and Milvus does not run as root.
+  milvus-volume:
+    profiles: [milvus]
+    image: &milvus-image milvusdb/milvus:v3.0.0
+    user: root
+    volumes: ["milvus:/var/lib/milvus"]
+    entrypoint: [chown, "milvus:milvus", /var/lib/milvus]
+
   # FRESHRECALL_MILVUS_URI=http://milvus:19530 docker compose --profile milvus up
   milvus:
     profiles: [milvus]
-    image: milvusdb/milvus:v3.0.0
+    image: *milvus-image
     restart: unless-stopped
+    depends_on:
+      milvus-volume: { condition: service_completed_successfully }
     command: [milvus, run, standalone]
     ports: ["127.0.0.1:19530:19530"]
     volumes: ["milvus:/var/lib/milvus"]
@@ -116,6 +128,7 @@ services:
       COMMON_STORAGETYPE: local
 
 volumes:
+  backups:
   kafka:
   milvus:
   prometheus:

@@ -21,6 +21,8 @@ COMMANDS = {
     "dead-letters": "list refused records, or send them again",
     "snapshot": "save a worker's state to a file",
     "restore": "fill a data folder from a snapshot",
+    "rewind": "rebuild the model without given users, items or a stretch of time",
+    "skip": "show a journal entry that stops the workers, or have them pass over it",
     "schema": "print the JSON Schemas or the OpenAPI document",
 }
 

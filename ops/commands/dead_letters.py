@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from freshrecall.ops.config.settings import add_settings_arguments, load_settings
 from freshrecall.ops.console.logs import printable
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.streams.kafka.refused import LOST
+from freshrecall.streams.kafka.refused import LOST, SKIPPED
 from freshrecall.streams.wire.types import CAUSES
 
 if TYPE_CHECKING:
@@ -22,7 +22,9 @@ SHOWN = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--cause", choices=[*CAUSES, LOST], metavar="CAUSE", help="only this cause: %(choices)s")
+    parser.add_argument(
+        "--cause", choices=[*CAUSES, LOST, SKIPPED], metavar="CAUSE", help="only this cause: %(choices)s"
+    )
     action = parser.add_mutually_exclusive_group()
     action.add_argument("--json", action="store_true", help=f"print all of them as JSON Lines, not the last {SHOWN}")
     action.add_argument(

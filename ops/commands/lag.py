@@ -77,4 +77,10 @@ def _table(report: LagReport) -> str:
         rows.append((p.topic, str(p.partition), done, str(p.end), f"{p.records:,}", f"{p.seconds:,.1f}"))
     rows.append(("all", "", "", "", f"{report.records:,}", f"{report.seconds:,.1f}"))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows)
+    lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
+    lines += (
+        f"An open transaction holds back {p.held:,} records of {p.topic} partition {p.partition}"
+        for p in report.partitions
+        if p.held
+    )
+    return "\n".join(lines)

@@ -6,6 +6,7 @@ import argparse
 import logging
 import os
 import sys
+import threading
 from functools import partial
 from typing import NoReturn
 
@@ -45,6 +46,14 @@ def _serve(settings: Settings, address: tuple[str, int], change_settings: bool) 
     sys.setswitchinterval(SWITCH_SECONDS)
     download = partial(snapshot, token=settings.http.token)
     worker = Worker(settings, download, change_settings=change_settings, preload=import_river)
+
+    def on_death(death: threading.ExceptHookArgs) -> None:
+        """Our threads must not die unnoticed. Faust has a class of its own for those that it starts again."""
+        threading.__excepthook__(death)
+        if type(death.thread) is threading.Thread:
+            worker.fail(FreshrecallError(f"The thread `{death.thread.name}` failed: {death.exc_value!r}"))
+
+    threading.excepthook = on_death
     status = 1
     try:
         hosting = host(worker, address, lambda app: install_routes(app, worker, settings))

@@ -21,6 +21,7 @@ from freshrecall.ops.config.http_settings import HttpSettings
 from freshrecall.ops.config.setting_keys import Layers, all_keys, fields_of, key_of_variable
 from freshrecall.ops.console.logs import LogSettings
 from freshrecall.state.errors import FreshrecallError
+from freshrecall.state.storage.backup_settings import BackupSettings
 from freshrecall.streams.kafka.settings import KafkaSettings
 from freshrecall.streams.milvus.settings import MilvusSettings
 from freshrecall.streams.wire.types import WireSettings
@@ -50,6 +51,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     fields: WireSettings = field(default_factory=WireSettings)
     kafka: KafkaSettings = field(default_factory=KafkaSettings)
     worker: WorkerSettings = field(default_factory=WorkerSettings)
+    backup: BackupSettings = field(default_factory=BackupSettings)
     milvus: MilvusSettings = field(default_factory=MilvusSettings)
     http: HttpSettings = field(default_factory=HttpSettings)
     log: LogSettings = field(default_factory=LogSettings)

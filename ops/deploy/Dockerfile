@@ -4,7 +4,7 @@ COPY . /source
 RUN python -m venv /opt/freshrecall && /opt/freshrecall/bin/pip install --no-cache-dir /source
 
 FROM python:3.11-slim
-RUN useradd --uid 10001 --create-home freshrecall && install -d -o freshrecall /data /secrets
+RUN useradd --uid 10001 --create-home freshrecall && install -d -o freshrecall /data /secrets /backups
 COPY --from=build /opt/freshrecall /opt/freshrecall
 ENV PATH=/opt/freshrecall/bin:$PATH \
     NUMBA_CACHE_DIR=/home/freshrecall/kernels \

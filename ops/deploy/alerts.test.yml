@@ -221,3 +221,85 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, job: troubled }
             exp_annotations: { summary: "More than 1% of HTTP requests fail" }
+
+  - name: WorkerStalled fires for the troubled one only, and not at once
+    interval: 1m
+    input_series:
+      - { series: 'freshrecall_stalled{job="troubled", instance="a", stage="transaction"}', values: 1x20 }
+      - { series: 'freshrecall_stalled{job="healthy", instance="b", stage="transaction"}', values: 0 1 0x18 }
+    alert_rule_test:
+      - { alertname: FreshrecallWorkerStalled, eval_time: 1m, exp_alerts: [] }
+      - alertname: FreshrecallWorkerStalled
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: troubled, instance: a, stage: transaction }
+            exp_annotations: { summary: "Records wait at the stage transaction on a, and do not move" }
+
+  - name: ReplicaDrift fires for the troubled one only, and not at once
+    interval: 1m
+    input_series:
+      - { series: 'freshrecall_replica_drifted{job="troubled", instance="a"}', values: 1x3 0x17 }
+      - { series: 'freshrecall_replica_heals_total{job="troubled", instance="a"}', values: 0x3 1x17 }
+      - { series: 'freshrecall_replica_drifted{job="healthy", instance="b"}', values: 0x20 }
+      - { series: 'freshrecall_replica_heals_total{job="healthy", instance="b"}', values: 1x20 }
+    alert_rule_test:
+      - { alertname: FreshrecallReplicaDrift, eval_time: 1m, exp_alerts: [] }
+      - alertname: FreshrecallReplicaDrift
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: troubled, instance: a }
+            exp_annotations: { summary: "The model of a differs from the others', or did in the last hour" }
+
+  - name: TopicsWeak fires for the troubled one only, and not at once
+    interval: 1m
+    input_series:
+      - { series: 'freshrecall_topic_weaknesses{job="troubled", instance="a"}', values: 2x20 }
+      - { series: 'freshrecall_topic_weaknesses{job="healthy", instance="b"}', values: 0x20 }
+    alert_rule_test:
+      - { alertname: FreshrecallTopicsWeak, eval_time: 5m, exp_alerts: [] }
+      - alertname: FreshrecallTopicsWeak
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: troubled, instance: a }
+            exp_annotations: { summary: "a found settings of the topics that can lose records or stop the workers" }
+
+  - name: BackupFailing fires for the troubled one only, and not at once
+    interval: 1m
+    input_series:
+      - { series: 'freshrecall_backup_failing{job="troubled", instance="a"}', values: 1x20 }
+      - { series: 'freshrecall_backup_failing{job="healthy", instance="b"}', values: 1x5 0x15 }
+    alert_rule_test:
+      - { alertname: FreshrecallBackupFailing, eval_time: 10m, exp_alerts: [] }
+      - alertname: FreshrecallBackupFailing
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: troubled, instance: a }
+            exp_annotations: { summary: "a cannot take backups" }
+
+  - name: SweepFailing fires for the troubled one only, and not at once
+    interval: 1m
+    input_series:
+      - { series: 'freshrecall_sweep_failing{job="troubled", instance="a"}', values: 1x20 }
+      - { series: 'freshrecall_sweep_failing{job="healthy", instance="b"}', values: 1x5 0x15 }
+    alert_rule_test:
+      - { alertname: FreshrecallSweepFailing, eval_time: 5m, exp_alerts: [] }
+      - alertname: FreshrecallSweepFailing
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: troubled, instance: a }
+            exp_annotations: { summary: "a is not replacing lists that hold withdrawn items" }
+
+  - name: NearCap fires for the troubled one only, and not at once
+    interval: 1m
+    input_series:
+      - { series: 'freshrecall_rows{job="troubled", instance="a", table="items"}', values: 950x20 }
+      - { series: 'freshrecall_rows_limit{job="troubled", instance="a", table="items"}', values: 1000x20 }
+      - { series: 'freshrecall_rows{job="healthy", instance="b", table="items"}', values: 850x20 }
+      - { series: 'freshrecall_rows_limit{job="healthy", instance="b", table="items"}', values: 1000x20 }
+    alert_rule_test:
+      - { alertname: FreshrecallNearCap, eval_time: 5m, exp_alerts: [] }
+      - alertname: FreshrecallNearCap
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: troubled, instance: a, table: items }
+            exp_annotations: { summary: "The items of a are near their cap, where eviction begins" }

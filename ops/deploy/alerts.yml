@@ -48,6 +48,13 @@ groups:
         annotations:
           summary: Records are waiting and no worker is taking them
 
+      - alert: FreshrecallWorkerStalled
+        expr: freshrecall_stalled == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Records wait at the stage {{ $labels.stage }} on {{ $labels.instance }}, and do not move"
+
       - alert: FreshrecallLatencyHigh
         expr: >-
           histogram_quantile(0.99, sum by (job, le) (rate(freshrecall_click_to_candidate_seconds_bucket[5m]))) > 1
@@ -82,6 +89,20 @@ groups:
         annotations:
           summary: Kafka deleted records before they were learned
 
+      - alert: FreshrecallReplicaDrift
+        expr: freshrecall_replica_drifted == 1 or increase(freshrecall_replica_heals_total[1h]) > 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "The model of {{ $labels.instance }} differs from the others', or did in the last hour"
+
+      - alert: FreshrecallTopicsWeak
+        expr: freshrecall_topic_weaknesses > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} found settings of the topics that can lose records or stop the workers"
+
       - alert: FreshrecallCheckpointOld
         expr: freshrecall_checkpoint_age_seconds > 1800 and freshrecall_ready == 1
         for: 5m
@@ -89,12 +110,33 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has written no checkpoint for half an hour"
 
+      - alert: FreshrecallBackupFailing
+        expr: freshrecall_backup_failing == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot take backups"
+
       - alert: FreshrecallDiskLow
         expr: freshrecall_disk_free_bytes < 2^30 + 2 * sum without (store) (freshrecall_memory_bytes)
         for: 10m
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} is running out of room for checkpoints"
+
+      - alert: FreshrecallSweepFailing
+        expr: freshrecall_sweep_failing == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is not replacing lists that hold withdrawn items"
+
+      - alert: FreshrecallNearCap
+        expr: freshrecall_rows > 0.9 * freshrecall_rows_limit
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The {{ $labels.table }} of {{ $labels.instance }} are near their cap, where eviction begins"
 
       - alert: FreshrecallMilvusBehind
         expr: freshrecall_milvus_up == 0 or freshrecall_milvus_lag_seconds > 300

@@ -26,6 +26,7 @@ class PartitionLag(Struct):
     records: int
     seconds: float  # the age of the first record that is not done
     expired: int  # records that retention deleted before they were done
+    held: int  # records that an open transaction holds back
 
 
 class LagReport(Struct):
@@ -46,7 +47,8 @@ class LagProbe:
     def measure(self) -> LagReport:
         settings, topics = self._settings, topic_names(self._settings)
         try:
-            offsets = self._cluster.group_offsets([topics.events, topics.catalog], group_id(settings))
+            inputs = self._cluster.describe([topics.events, topics.catalog])
+            offsets = self._cluster.group_offsets(inputs, group_id(settings))
             now = time.time()  # before the reading below, which must not count as lag
             written = self._first_times([p for p in offsets if p.lag])
         except KafkaException as error:
@@ -62,6 +64,7 @@ class LagProbe:
                 records=p.lag,
                 seconds=round(max(0.0, now - written.get((p.topic, p.partition), now)), 3),
                 expired=0 if p.committed is None else max(0, p.low - p.committed),
+                held=max(0, p.high - p.stable),
             )
             for p in sorted(offsets, key=lambda p: (p.topic != topics.events, p.partition))
         ]
@@ -82,6 +85,7 @@ class LagProbe:
         one_batch_each = {
             "enable.partition.eof": True,
             "auto.offset.reset": "earliest",
+            "isolation.level": "read_uncommitted",  # records behind an open transaction are waiting too
             "max.partition.fetch.bytes": 1024,
             "fetch.wait.max.ms": 10,
         }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -73,6 +73,10 @@ class LiveRecall:
                     self.drifts[name, drift.direction] += 1
                     if name == "blend":
                         log.info("recall drifted %s", drift.direction, extra={"recall": self.recall()[name]})
+
+    def keep_only(self, names: Container[str]) -> None:
+        self._series = {name: series for name, series in self._series.items() if name in names}
+        self.drift = {name: drift for name, drift in self.drift.items() if name in names}
 
     def recall(self) -> dict[str, float]:
         # Taking values back out of a running mean can leave it a rounding error below zero.

@@ -7,16 +7,17 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import accumulate
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, get_args
 
 from prometheus_client import CollectorRegistry, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
 from freshrecall.ops.config.settings import Settings
 from freshrecall.ops.monitoring.monitor import Monitor
-from freshrecall.ops.monitoring.status import Status
+from freshrecall.ops.monitoring.status import Cap, Status
 from freshrecall.streams.kafka.refused import LOST
 from freshrecall.streams.wire.types import CAUSES
+from freshrecall.streams.worker.status import Stage
 
 if TYPE_CHECKING:
     from freshrecall.models.engine import EngineStats
@@ -42,9 +43,14 @@ class Metrics:
         self._requests.labels(route, code).observe(seconds)
 
     def render(self, status: Status) -> bytes:
-        families = [*_flow(status), *_storage(status, self._settings), *_quality(status, self._monitor)]
+        families = [
+            *_flow(status),
+            *_safety(status),
+            *_storage(status, self._settings),
+            *_quality(status, self._monitor),
+        ]
         if self._monitor.stats is not None:  # zeros before the state is loaded would read as a burst afterwards
-            families += _model(self._monitor.stats, self._settings)
+            families += _model(self._monitor.stats, status.caps)
         for family in self._registry.collect():
             family.samples = [sample for sample in family.samples if not sample.name.endswith("_created")]
             families.append(family)
@@ -81,10 +87,12 @@ def _flow(status: Status) -> Iterator[Metric]:
     yield _family("lag_records", "Input records not yet done, over all workers", status.lag)
     stages = {"intake": status.lags.intake, "journal": status.lags.journal, "lists": status.lags.lists}
     yield _family("stage_lag", "Waiting here: records to learn, journal blocks, users owed a list", stages, "stage")
-    yield _family("lag_seconds", "The age of this worker's oldest unfinished record", status.lags.seconds)
+    yield _family("lag_seconds", "The age of the oldest record that waits", status.lags.seconds)
+    stalls = {stage: status.lags.stalled and stage == status.lags.stage for stage in get_args(Stage)}
+    yield _family("stalled", "1 for the stage at which records wait and do not move", stalls, "stage")
     yield _family("records_total", "Input records that this worker put in the journal", status.records)
     yield _family("delivered_lists_total", "Lists and tombstones delivered to Kafka", status.lists)
-    yield _family("replaced_lists_total", "Lists sent again because an item was withdrawn", status.replaced_lists)
+    yield _family("replaced_lists_total", "Lists sent again by a sweep", status.replaced_lists)
     yield _family("kafka_requests_total", "Requests answered on Kafka", status.requests)
     # A series that first appears at 1 shows no increase, so every cause starts at 0.
     causes: dict[str, int] = {**dict.fromkeys((*CAUSES, LOST), 0), **status.dead_letters}
@@ -95,6 +103,17 @@ def _flow(status: Status) -> Iterator[Metric]:
         buckets=list(zip([*map(str, status.latency.bounds), "+Inf"], accumulate(status.latency.counts), strict=True)),
         sum_value=status.latency.sum,
     )
+
+
+def _safety(status: Status) -> Iterator[Metric]:
+    yield _family("replica_drifted", "1 while this worker's model differs from most others'", status.replicas.drifted)
+    yield _family("replica_heals_total", "Times that it replaced its model for that", status.replicas.heals)
+    yield _family("topic_weaknesses", "Settings of the topics that weaken the promise", len(status.weaknesses))
+    yield _family("sweep_failing", "1 while sweeps for outdated lists fail", status.sweep.error is not None)
+    if backup := status.backup:
+        age = status.uptime_seconds if backup.time is None else time.time() - backup.time
+        yield _family("backup_age_seconds", "Time since the newest backup, or since the start if none", age)
+        yield _family("backup_failing", "1 while backups cannot be listed or written", backup.error is not None)
 
 
 def _storage(status: Status, settings: Settings) -> Iterator[Metric]:
@@ -115,17 +134,13 @@ def _storage(status: Status, settings: Settings) -> Iterator[Metric]:
         yield _family("milvus_errors_total", "Failed calls to Milvus", milvus.errors)
 
 
-def _model(stats: EngineStats, settings: Settings) -> Iterator[Metric]:
-    model = settings.model
+def _model(stats: EngineStats, caps: dict[str, Cap]) -> Iterator[Metric]:
     yield _family("events_total", "Interactions learned, ever; the same on every worker", stats.events)
     yield _family("retried_events_total", "Events dropped because their id was known", stats.retries)
     yield _family("lists_total", "Lists made, for topics and for requests", stats.lists)
     yield _family("fallback_lists_total", "Lists that fell back on what is trending", stats.fallback_lists)
-    yield _family(
-        "rows", "Rows held", {"users": stats.users, "items": stats.items, "features": stats.features}, "table"
-    )
-    limits = {"users": model.max_users, "items": model.max_items, "features": model.max_features}
-    yield _family("rows_limit", "The most rows held", limits, "table")
+    yield _family("rows", "Rows held", {table: cap.rows for table, cap in caps.items()}, "table")
+    yield _family("rows_limit", "The most rows held", {table: cap.limit for table, cap in caps.items()}, "table")
     evicted = {"users": stats.evicted_users, "items": stats.evicted_items}
     yield _family("evictions_total", "Idle rows dropped to make room", evicted, "table")
     yield _family("memory_bytes", "The size of the model's state", stats.memory, "store")

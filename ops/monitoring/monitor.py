@@ -16,7 +16,7 @@ import msgspec
 from freshrecall.ops.config.settings import DEFAULT_PROFILE, Settings
 from freshrecall.ops.console.logs import redact
 from freshrecall.ops.monitoring.live_recall import LiveRecall
-from freshrecall.ops.monitoring.status import Quality, Sample, Status
+from freshrecall.ops.monitoring.status import Cap, Quality, Sample, Status
 from freshrecall.streams.clock import now_ms
 from freshrecall.streams.kafka.topics import group_id
 from freshrecall.streams.worker.status import NotReadyError, WorkerStatus
@@ -31,6 +31,7 @@ SAMPLE_SECONDS = 1
 KEPT_SAMPLES = 600
 LATENCY_WINDOW = 5  # samples; one second's p99 would be noise
 FALLBACK_WINDOW = 60  # samples
+NEAR_CAP = 0.9  # of a table's cap, as in the alert
 ENGINE_SECONDS = 2.0  # the longest wait for the engine: /status must answer even when the engine is stuck
 
 
@@ -58,6 +59,7 @@ def quantile(bounds: Sequence[float], counts: Sequence[int], share: float) -> fl
 class Monitor:
     def __init__(self, worker: Worker, settings: Settings) -> None:
         self.stats: EngineStats | None = None  # None until the engine is loaded
+        self.model = settings.model  # and then the engine's, which another worker may change
         self.recall = LiveRecall()
         self.samples: deque[Sample] = deque(maxlen=KEPT_SAMPLES)
         self.version = version("freshrecall")
@@ -66,6 +68,7 @@ class Monitor:
         self._secrets = settings.secrets()
         self._started = time.monotonic()
         self._counts: deque[_Counts] = deque(maxlen=FALLBACK_WINDOW + 1)
+        self._near_caps: set[tuple[str, int]] = set()  # those logged
         self._reading: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
@@ -75,6 +78,7 @@ class Monitor:
                 await self._read_engine()
                 if self.stats is not None:
                     self._sample(self._worker.status(), self.stats)
+                    self._warn_of_caps()
             except Exception:
                 log.exception("a sample for the timeline failed")
 
@@ -84,8 +88,9 @@ class Monitor:
         stats, milvus = self.stats, self._worker.milvus_status()
         # Libraries' errors can quote what they were given.
         hide = self.without_secrets
-        checkpoint = msgspec.structs.replace(worker.checkpoint, error=hide(worker.checkpoint.error))
-        changed: dict[str, Any] = {"lag": worker.lag.total, "reason": hide(worker.reason), "checkpoint": checkpoint}
+        changed: dict[str, Any] = {"lag": worker.lag.total, "reason": hide(worker.reason)}
+        for name in ("checkpoint", "backup", "sweep", "replicas"):
+            changed[name] = (part := getattr(worker, name)) and msgspec.structs.replace(part, error=hide(part.error))
         return Status(
             **msgspec.structs.asdict(worker) | changed,
             events=stats.events if stats else 0,
@@ -96,12 +101,22 @@ class Monitor:
             version=self.version,
             group=group_id(self._settings.kafka),
             uptime_seconds=round(time.monotonic() - self._started, 1),
-            channels=list(dict.fromkeys((*self._settings.model.channels, "trending"))),
+            channels=list(dict.fromkeys((*self.model.channels, "trending"))),
+            caps=self.caps(),
             profiles=[name for name in self._settings.profiles if name != DEFAULT_PROFILE],
             quality=self._quality(),
             milvus=milvus and msgspec.structs.replace(milvus, uri=hide(milvus.uri), error=hide(milvus.error)),
             memory=stats.memory if stats else {},
         )
+
+    def caps(self) -> dict[str, Cap]:
+        if (stats := self.stats) is None:
+            return {}
+        return {
+            "users": Cap(stats.users, self.model.max_users),
+            "items": Cap(stats.items, self.model.max_items),
+            "features": Cap(stats.features, self.model.max_features),
+        }
 
     def without_secrets(self, text: str | None) -> str | None:
         return text and redact(text, self._secrets)
@@ -109,7 +124,11 @@ class Monitor:
     async def _read_engine(self) -> None:
         async def read() -> None:
             with suppress(NotReadyError):
-                self.stats, trials = await self._worker.call(lambda engine: (engine.stats(), engine.take_trials()))
+                reading = await self._worker.call(
+                    lambda engine: (engine.stats(), engine.settings, engine.take_trials())
+                )
+                self.stats, self.model, trials = reading
+                self.recall.keep_only({*self.model.channels, "trending", "blend"})
                 self.recall.update(trials, now_ms())
 
         # One reading at a time, so that they do not pile up behind a stuck engine. A reading that began before this
@@ -125,6 +144,8 @@ class Monitor:
     def _sample(self, worker: WorkerStatus, stats: EngineStats) -> None:
         dead_letters, latencies = sum(worker.dead_letters.values()), list(worker.latency.counts)
         now = _Counts(time.monotonic(), stats.events, stats.lists, stats.fallback_lists, dead_letters, latencies)
+        if self._counts and (now.events < self._counts[-1].events or now.lists < self._counts[-1].lists):
+            self._counts.clear()  # the engine was replaced
         if self._counts:
             last, earlier = self._counts[-1], self._counts[-min(LATENCY_WINDOW, len(self._counts))]
             recent = [new - old for new, old in zip(latencies, earlier.latencies, strict=True)]
@@ -142,6 +163,18 @@ class Monitor:
                 )
             )
         self._counts.append(now)
+
+    def _warn_of_caps(self) -> None:
+        for table, cap in self.caps().items():
+            if cap.rows > NEAR_CAP * cap.limit and (table, cap.limit) not in self._near_caps:
+                self._near_caps.add((table, cap.limit))
+                log.warning(
+                    "the model has %d %s, and evicts some beyond %d: see model.max_%s",
+                    cap.rows,
+                    table,
+                    cap.limit,
+                    table,
+                )
 
     def _quality(self) -> Quality:
         stats, share = self.stats, None

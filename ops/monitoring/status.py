@@ -21,6 +21,13 @@ class Quality(Struct):
     fallback_share: Annotated[float | None, Meta(description="The share of the last minute's lists that fell back")]
 
 
+class Cap(Struct):
+    """A table's size, and the size beyond which rows are evicted."""
+
+    rows: int
+    limit: int
+
+
 class Status(WorkerStatus, kw_only=True):
     """The model's counts are 0 until its state is loaded. Other counters start at 0 with the process."""
 
@@ -34,6 +41,7 @@ class Status(WorkerStatus, kw_only=True):
     group: str
     uptime_seconds: float
     channels: list[str]
+    caps: dict[str, Cap]
     profiles: list[str]
     quality: Quality
     milvus: MilvusStatus | None

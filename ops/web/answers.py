@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-import codecs
+import asyncio
+import logging
+from collections.abc import AsyncIterator
 
 import msgspec
 from aiohttp import web
@@ -10,8 +12,12 @@ from aiohttp import web
 from freshrecall.ops.web.messages import ErrorBody, Failure
 from freshrecall.state.errors import FreshrecallError
 
+log = logging.getLogger(__name__)
+
+SAFETY_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+STALL_SECONDS = 30  # a reader that stops must not hold its share of the worker for ever
 _encode = msgspec.json.Encoder().encode
-_HEADERS_BY_STATUS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "10"}, 503: {"Retry-After": "1"}}
+_HEADERS_BY_STATUS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 
 
 class HttpError(FreshrecallError):
@@ -36,15 +42,19 @@ def json_response(body: object, status: int = 200) -> web.Response:
     return web.Response(body=_encode(body), status=status, content_type="application/json")
 
 
-async def read_body(request: web.Request, limit: int) -> bytes:
-    """The body, unpacked if it came compressed. Stops reading as soon as it passes `limit` bytes."""
-    body = bytearray()
-    if (request.content_length or 0) <= limit:
-        try:
-            while len(body) <= limit and (chunk := await request.content.readany()):
-                body += chunk
-        except web.RequestPayloadError:
-            raise bad_request("the body is cut short, or does not match its Content-Encoding") from None
-        if len(body) <= limit:
-            return bytes(body).removeprefix(codecs.BOM_UTF8)  # Windows editors start a file with it
-    raise HttpError(413, "too_large", f"the body is over the limit of {limit:,} bytes; send it in parts")
+async def streamed(
+    request: web.Request, response: web.StreamResponse, chunks: AsyncIterator[bytes]
+) -> web.StreamResponse:
+    """Sends the chunks as fast as the reader takes them. A failure before the first is raised."""
+    response.headers.update(SAFETY_HEADERS)
+    try:
+        async for chunk in chunks:
+            await response.prepare(request)
+            await asyncio.wait_for(response.write(chunk), STALL_SECONDS)
+    except Exception as error:
+        if not response.prepared:
+            raise
+        log.warning("an answer was cut short: %r", error, extra={"route": request.match_info.route.name})
+        if request.transport:
+            request.transport.abort()  # the only way left to tell the reader that the body is not whole
+    return response

@@ -15,7 +15,6 @@ from aiohttp import web
 from freshrecall.ops.config.http_settings import is_loopback
 from freshrecall.ops.web.answers import HttpError
 
-SAFETY_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 PAGE_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "

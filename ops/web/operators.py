@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import logging
-from collections.abc import Generator
+from collections.abc import AsyncIterator, Generator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
@@ -14,17 +13,16 @@ from freshrecall.ops.monitoring.metrics import Metrics
 from freshrecall.ops.monitoring.monitor import Monitor
 from freshrecall.ops.monitoring.status import Timeline
 from freshrecall.ops.web import messages as m
-from freshrecall.ops.web.answers import HttpError, json_response
+from freshrecall.ops.web.answers import HttpError, json_response, streamed
+from freshrecall.ops.web.limits import Allowance
 from freshrecall.ops.web.parameters import query_of
 from freshrecall.state.storage.snapshots import snapshot_chunks
 
 if TYPE_CHECKING:
     from freshrecall.streams.worker.worker import Worker
 
-log = logging.getLogger(__name__)
-
 CHUNK_BYTES = 1 << 20
-STALL_SECONDS = 30  # a reader that stops must not pin a checkpoint for ever
+SLOW_CALLS = 4  # at once, of each route that reads the whole state
 
 
 class OperatorRoutes:
@@ -32,6 +30,7 @@ class OperatorRoutes:
         self._worker = worker
         self._monitor = monitor
         self._metrics = metrics
+        self._digests, self._snapshots = Allowance(SLOW_CALLS, "digests"), Allowance(SLOW_CALLS, "snapshots")
 
     async def status(self, _: web.Request) -> web.Response:
         return json_response(await self._monitor.status(await self._worker.fresh_status()))
@@ -45,7 +44,9 @@ class OperatorRoutes:
         return json_response(Timeline([sample for sample in self._monitor.samples if sample.ts > after]))
 
     async def digest(self, _: web.Request) -> web.Response:
-        return json_response(await self._worker.call(lambda engine: m.Digest(engine.seq, engine.digest()), slow=True))
+        with self._digests.share(1):
+            digest = await self._worker.call(lambda engine: m.Digest(engine.seq, engine.digest()), slow=True)
+        return json_response(digest)
 
     async def healthz(self, _: web.Request) -> web.Response:
         if not self._worker.status().healthy:
@@ -64,22 +65,19 @@ class OperatorRoutes:
     async def snapshot(self, request: web.Request) -> web.StreamResponse:
         chunks, loop = self._snapshot_chunks(), asyncio.get_running_loop()
         thread = ThreadPoolExecutor(1, "snapshot")  # one thread, so that closing waits for a read in progress
+
+        async def read() -> AsyncIterator[bytes]:
+            while chunk := await loop.run_in_executor(thread, next, chunks, b""):
+                yield chunk
+
         response = web.StreamResponse(headers={"Content-Disposition": 'attachment; filename="freshrecall.snapshot"'})
         response.content_type = "application/octet-stream"
         try:
-            while chunk := await loop.run_in_executor(thread, next, chunks, b""):
-                await response.prepare(request)
-                await asyncio.wait_for(response.write(chunk), STALL_SECONDS)
-        except Exception as error:
-            if not response.prepared:
-                raise
-            log.warning("a snapshot download was cut short: %r", error)
-            if request.transport:
-                request.transport.abort()  # the only way left to tell the reader that the file is not whole
+            with self._snapshots.share(1):
+                return await streamed(request, response, read())
         finally:
             thread.submit(chunks.close)
             thread.shutdown(wait=False)
-        return response
 
     def _snapshot_chunks(self) -> Generator[bytes]:
         with self._worker.snapshot() as saved:

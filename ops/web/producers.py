@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from functools import partial
+from itertools import accumulate, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
@@ -13,36 +16,50 @@ from confluent_kafka import KafkaError
 
 from freshrecall.models.records import Events, ItemRecord, Request
 from freshrecall.ops.config.settings import Settings
-from freshrecall.ops.web.answers import HttpError, bad_request, json_response, read_body
+from freshrecall.ops.web.answers import HttpError, bad_request, json_response
+from freshrecall.ops.web.json_arrays import members
+from freshrecall.ops.web.limits import Bodies
 from freshrecall.ops.web.messages import MAX_RECORDS, Receipt, Rejected
 from freshrecall.streams.clock import now_ms
 from freshrecall.streams.kafka.producer import Acks, DeliveryError, Producer
 from freshrecall.streams.wire.decoder import JSON_ERRORS, Decoder
+from freshrecall.streams.worker.turns import Turns
 
 if TYPE_CHECKING:
     from freshrecall.streams.worker.worker import Worker
 
-RECORDS_AT_ONCE = 500  # about a millisecond, after which other requests get their turn
+RECORDS_AT_ONCE, BYTES_AT_ONCE = 500, 64 << 10  # about a millisecond, after which other requests get their turn
+LINE = re.compile(rb"\S[^\n]*")
 QUEUE_WAIT_SECONDS = 0.01  # between tries, while the producer's queue is full
 NOT_AN_EVENT = "a request belongs on POST /candidates or the requests topic"
 
 
-def split_records(body: bytes) -> list[bytes]:
+async def split_records(body: bytes) -> list[bytes]:
     """The JSON values of a body that is an array, one object (on any number of lines) or JSON Lines."""
     body = body.strip()
     if not body:
         raise bad_request("the body is empty; send a JSON object, an array of them, or JSON Lines")
     is_array = body.startswith(b"[")
-    parts: list[msgspec.Raw] | list[bytes]
+    parts: list[msgspec.Raw] | list[bytes] | None
     try:
-        parts = msgspec.json.decode(body if is_array else b"[%b]" % body, type=list[msgspec.Raw])
+        parts = await members(body, MAX_RECORDS) if is_array else [msgspec.json.decode(body, type=msgspec.Raw)]
     except JSON_ERRORS as error:
         if is_array:
             raise HttpError(400, "not_json", f"the array cannot be read, so none of it was taken: {error}") from None
-        parts = [line for line in body.split(b"\n") if line.strip()]
-    if len(parts) > MAX_RECORDS:
-        raise HttpError(413, "too_large", f"the body has {len(parts):,} records; the limit is {MAX_RECORDS:,}")
+        parts = [line[0] for line in islice(LINE.finditer(body), MAX_RECORDS + 1)]
+    if parts is None or len(parts) > MAX_RECORDS:
+        raise HttpError(413, "too_large", f"the body has more records than the limit of {MAX_RECORDS:,}")
     return list(map(bytes, parts))
+
+
+def _turns_of(values: list[bytes]) -> Iterator[tuple[int, list[bytes]]]:
+    """The values in parts that are each checked in one turn, with the position of each part's first."""
+    start = 0
+    while start < len(values):
+        part = values[start : start + RECORDS_AT_ONCE]
+        part = part[: bisect_left(list(accumulate(map(len, part))), BYTES_AT_ONCE) + 1]
+        yield start, part
+        start += len(part)
 
 
 class _Run(NamedTuple):
@@ -69,14 +86,19 @@ class ProducerRoutes:
         self._settings = settings
         self._decoder = Decoder(settings.fields)
         self._producer: Producer | None = None
+        self._bodies = Bodies(settings.http.max_body_bytes)
+        self._turns = Turns()  # its own, so that a flood of reads keeps no event out
 
     async def post_events(self, request: web.Request) -> web.Response:
-        values = split_records(await read_body(request, self._settings.http.max_body_bytes))
+        async with self._bodies.read(request) as body:
+            return await self._take(await split_records(body))
+
+    async def _take(self, values: list[bytes]) -> web.Response:
         acks, rejected = Acks(), list[Rejected]()
         try:
-            for start in range(0, len(values), RECORDS_AT_ONCE):
-                await self._send(self._route(values[start : start + RECORDS_AT_ONCE], start, rejected), acks)
-                await asyncio.sleep(0)
+            for start, part in _turns_of(values):
+                async with self._turns.take(begun=start > 0):
+                    await self._send(self._route(part, start, rejected), acks)
             await _delivered(acks)
         except DeliveryError as failure:
             if failure.error.fatal() or failure.error.code() == KafkaError._FATAL:

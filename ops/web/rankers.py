@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections import deque
+from collections.abc import AsyncIterator, Callable
 from functools import partial
-from itertools import groupby
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
 from aiohttp import web
 
 from freshrecall.models.records import CandidateList, Request, RequestError
-from freshrecall.models.settings import Profile
 from freshrecall.ops.config.settings import Settings
 from freshrecall.ops.web import messages as m
-from freshrecall.ops.web.answers import HttpError, bad_request, json_response, read_body
+from freshrecall.ops.web.answers import HttpError, bad_request, json_response, streamed
+from freshrecall.ops.web.json_arrays import members
+from freshrecall.ops.web.limits import Allowance, Bodies
 from freshrecall.ops.web.parameters import filter_of, id_of, query_of
 from freshrecall.streams.clock import now_ms
 from freshrecall.streams.wire.decoder import JSON_ERRORS, check_record
 from freshrecall.streams.wire.types import BadRecord
 from freshrecall.streams.wire.values import id_text
+from freshrecall.streams.worker.turns import one_turn
 
 if TYPE_CHECKING:
     from freshrecall.models.engine import Engine
@@ -28,7 +30,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-LISTS_AT_ONCE = 32  # a few milliseconds of the engine, after which learning and other requests get their turn
+LIST_COST = 100  # of a list besides its candidates, counted in candidates
+WORK_IN_FLIGHT = 2_500_000  # candidates, in calls for several lists: two of the largest, or many of the usual size
+CHUNK_BYTES = 1 << 20  # a larger answer is streamed
+MAX_VALUES = 200_000  # in one request: several times its longest lists together
 
 
 class RankerRoutes:
@@ -36,33 +41,58 @@ class RankerRoutes:
         self._worker = worker
         self._settings = settings
         self._caught_up = False
+        self._bodies, self._work = Bodies(settings.http.max_body_bytes), Allowance(WORK_IN_FLIGHT, "lists to make")
 
     async def get_candidates(self, request: web.Request) -> web.Response:
         _, asked = _from_url(request, "user")
-        profile = self._settings.profile(asked.profile)
-        return json_response(await self._read(lambda e: e.answer([_split_commas(asked, e)], profile, now_ms())[0]))
+        return json_response(await self._read(lambda engine: self._list(_split_commas(asked, engine), engine)))
 
     async def similar(self, request: web.Request) -> web.Response:
         item, asked = _from_url(request, "item")
         profile = self._settings.profile(asked.profile)
-        return json_response(await self._read(lambda e: e.similar(item, _split_commas(asked, e), profile, now_ms())))
 
-    async def post_candidates(self, request: web.Request) -> web.Response:
+        def read(engine: Engine) -> CandidateList:
+            return self._worker.numbered([engine.similar(item, _split_commas(asked, engine), profile, now_ms())])[0]
+
+        return json_response(await self._read(read))
+
+    async def post_candidates(self, request: web.Request) -> web.StreamResponse:
         if request.query_string:
             raise bad_request("this route takes no query parameters; put them in the JSON body")
-        try:
-            body = msgspec.json.decode(await read_body(request, self._settings.http.max_body_bytes))
-        except JSON_ERRORS as error:
-            raise bad_request(f"the body must be a JSON request, or an array of them ({error})") from None
-        many = isinstance(body, list) or (isinstance(body, dict) and "users" in body)
-        lists: list[CandidateList] = []
-        for name, group in groupby(_from_body(body), lambda asked: asked.profile):
-            profile, requests = self._settings.profile(name), list(group)
-            for start in range(0, len(requests), LISTS_AT_ONCE):
-                if lists:
-                    await asyncio.sleep(0)
-                lists += await self._read(partial(_answer, requests[start : start + LISTS_AT_ONCE], profile))
-        return json_response(lists if many else lists[0])
+        async with self._bodies.read(request) as body:
+            asked = await _from_body(body)
+            if isinstance(asked, Request):
+                return json_response(await self._read(partial(self._list, asked)))
+            with self._work.share(sum(LIST_COST + (one.k or self._settings.profile(one.profile).k) for one in asked)):
+                chunks = self._encoded_lists(asked)
+                if (first := await anext(chunks)).endswith(b"]"):
+                    return web.Response(body=first, content_type="application/json")
+                response = web.StreamResponse(headers={"Content-Type": "application/json"})
+                return await streamed(request, response, _after(first, chunks))
+
+    def _list(self, asked: Request, engine: Engine) -> CandidateList:
+        return self._worker.numbered(engine.answer([asked], self._settings.profile(asked.profile), now_ms()))[0]
+
+    async def _encoded_lists(self, requests: list[Request]) -> AsyncIterator[bytes]:
+        """A JSON array in chunks, so that a large one is never whole in memory. Only the last ends with a bracket."""
+        waiting, chunk, checked = deque(requests), bytearray(b"["), False
+        while waiting:
+            lists = await self._read(partial(one_turn, self._list, waiting), begun=len(waiting) < len(requests))
+            chunk += msgspec.json.encode(lists)[1:-1] + b"," * bool(waiting)
+            if waiting and len(chunk) > CHUNK_BYTES:
+                if not checked:  # once a chunk has gone, no error can be told
+                    await self._check(deque(waiting))
+                    checked = True
+                yield bytes(chunk)
+                chunk.clear()
+        yield bytes(chunk + b"]")
+
+    async def _check(self, waiting: deque[Request]) -> None:
+        def check(asked: Request, engine: Engine) -> None:
+            engine.check(asked, self._settings.profile(asked.profile))
+
+        while waiting:
+            await self._read(partial(one_turn, check, waiting), begun=True)
 
     async def history(self, request: web.Request) -> web.Response:
         query = query_of(request, m.HistoryQuery)
@@ -91,18 +121,20 @@ class RankerRoutes:
         recent = list(dict.fromkeys(self._worker.recent_users))
         return json_response(m.RecentUsers(await self._read(lambda engine: engine.known_users(recent))))
 
-    async def _read(self, function: Callable[[Engine], T]) -> T:
+    async def _read(self, function: Callable[[Engine], T], *, begun: bool = False) -> T:
         # A model that is still loading would give wrong lists. One that has lost Kafka is only getting older,
         # and rankers are better off with it than with errors.
         if not self._caught_up:
-            if not self._worker.status().ready:
+            if self._worker.unready:
                 raise HttpError(503, "not_ready", "the worker is still catching up; /status says how far it is")
             self._caught_up = True
-        return await self._worker.call(function)
+        return await self._worker.read(function, begun=begun)
 
 
-def _answer(requests: list[Request], profile: Profile, engine: Engine) -> list[CandidateList]:
-    return engine.answer(requests, profile, now_ms())
+async def _after(first: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    yield first
+    async for chunk in rest:
+        yield chunk
 
 
 def _checked(fields: Any) -> Request:
@@ -131,25 +163,48 @@ def _split_commas(asked: Request, engine: Engine) -> Request:
     return msgspec.structs.replace(asked, exclude=[id_text(part, "exclude") for part in parts if part])
 
 
-def _from_body(body: Any) -> list[Request]:
-    if isinstance(body, list):
-        return _each(body, "request", _checked)
-    if not isinstance(body, dict) or "users" not in body:
-        return [_checked(body)]
-    if not isinstance(body["users"], list) or body.get("user") is not None or body.get("items") is not None:
+async def _from_body(body: bytes) -> Request | list[Request]:
+    if body.lstrip().startswith(b"["):
+        try:
+            parts = await members(body, m.MAX_REQUESTS)
+        except JSON_ERRORS as error:
+            raise _not_json(error) from None
+        return await _each(parts, "request", lambda part: _checked(_decoded(bytes(part))))
+    fields = _decoded(body)
+    if not isinstance(fields, dict) or "users" not in fields:
+        return _checked(fields)
+    if not isinstance(fields["users"], list) or fields.get("user") is not None or fields.get("items") is not None:
         raise bad_request("`users` must be an array, and cannot go with `user` or `items`")
-    shared = _checked(body | {"user": "-"})
-    return _each(body["users"], "user", lambda user: msgspec.structs.replace(shared, user=id_text(user, "user")))
+    shared = _checked(fields | {"user": "-"})
+    return await _each(
+        fields["users"], "user", lambda user: msgspec.structs.replace(shared, user=id_text(user, "user"))
+    )
 
 
-def _each(values: list[Any], name: str, check: Callable[[Any], Request]) -> list[Request]:
-    if len(values) > m.MAX_REQUESTS:
-        raise HttpError(
-            413, "too_large", f"{len(values):,} lists are asked for; the limit is {m.MAX_REQUESTS:,} a call"
-        )
-    requests: list[Request] = []
+def _decoded(request: bytes) -> Any:
+    if len(request) > MAX_VALUES and sum(map(request.count, (b",", b"[", b"{"))) > MAX_VALUES:
+        raise HttpError(413, "too_large", f"a request has more values than the limit of {MAX_VALUES:,}")
     try:
-        requests.extend(map(check, values))
+        return msgspec.json.decode(request)
+    except JSON_ERRORS as error:
+        raise _not_json(error) from None
+
+
+def _not_json(error: Exception) -> HttpError:
+    return bad_request(f"the body must be a JSON request, or an array of them ({error})")
+
+
+async def _each(values: list[Any] | None, name: str, check: Callable[[Any], Request]) -> list[Request]:
+    """`values` is None if they were too many to split."""
+    if values is None or len(values) > m.MAX_REQUESTS:
+        raise HttpError(413, "too_large", f"more lists are asked for than the limit of {m.MAX_REQUESTS:,} a call")
+    requests: list[Request] = []
+    waiting = deque(values)
+    try:
+        while waiting:
+            requests += one_turn(check, waiting)
+            if waiting:
+                await asyncio.sleep(0)
     except BadRecord as fault:
-        raise BadRecord(fault.cause, f"{name} {len(requests)}: {fault.detail}") from None
+        raise BadRecord(fault.cause, f"{name} {len(values) - len(waiting) - 1}: {fault.detail}") from None
     return requests

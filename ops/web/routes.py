@@ -16,16 +16,16 @@ from freshrecall.models.records import RequestError
 from freshrecall.ops.config.settings import Settings
 from freshrecall.ops.monitoring.metrics import Metrics
 from freshrecall.ops.monitoring.monitor import Monitor
-from freshrecall.ops.web.answers import HttpError, bad_request
+from freshrecall.ops.web.answers import SAFETY_HEADERS, HttpError, bad_request
 from freshrecall.ops.web.documents import DocumentRoutes
-from freshrecall.ops.web.guard import SAFETY_HEADERS, admit
+from freshrecall.ops.web.guard import admit
 from freshrecall.ops.web.operations import OPERATIONS
 from freshrecall.ops.web.operators import OperatorRoutes
 from freshrecall.ops.web.producers import ProducerRoutes
 from freshrecall.ops.web.rankers import RankerRoutes
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.wire.types import BadRecord
-from freshrecall.streams.worker.status import NotReadyError
+from freshrecall.streams.worker.status import NotReadyError, OverloadedError
 
 if TYPE_CHECKING:
     from freshrecall.streams.worker.worker import Worker
@@ -91,6 +91,8 @@ def _http_error(error: Exception, request: web.Request, monitor: Monitor) -> Htt
             return HttpError(400, error.cause, error.detail)
         case RequestError() | ConnectionError():
             return bad_request(str(error))
+        case OverloadedError():
+            return HttpError(429, "overloaded", f"the worker is overloaded: {error}. Nothing was done; try again")
         case NotReadyError():
             return HttpError(503, "not_ready", str(error))
         case FreshrecallError():

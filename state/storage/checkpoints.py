@@ -75,10 +75,11 @@ class Checkpoints:
             self.close()
             raise
 
-    def load(self, build: Callable[[Saved], T]) -> T | None:
+    def load(self, build: Callable[[Saved], T | None]) -> T | None:
         """Calls `build` on the newest checkpoint, or gives None if there is none.
 
-        Damage may show only as `build` reads the arrays. It is then called again, on the checkpoint before.
+        Damage may show only as `build` reads the arrays. It is then called again, on the checkpoint before, as it
+        is if it gives None.
         """
         with self._writing:
             for number in sorted(self._manifests, reverse=True):
@@ -88,9 +89,11 @@ class Checkpoints:
                     self._damage[number] = str(error)
                     del self._manifests[number]  # so that no later checkpoint relies on its pages
                     continue
+                if built is None:
+                    continue
                 for damaged, cause in self._damage.items():
                     log.warning("checkpoint %d is damaged (%s); using checkpoint %d", damaged, cause, number)
-                self._verified = True
+                self._verified = number == max(self._manifests)
                 return built
         if self._damage:
             raise DamagedError(

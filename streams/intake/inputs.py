@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
+import threading
 import time
 from collections.abc import Callable
 from itertools import groupby
 
-from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.intake.merge import BLOCK_RECORDS, PartitionBuffer
-from freshrecall.streams.journal.entries import Offsets, source_name
+from freshrecall.streams.journal.entries import Offsets
+from freshrecall.streams.journal.sources import is_by_id, source_name, successor
 from freshrecall.streams.kafka.clients import consumer_config
 from freshrecall.streams.kafka.cluster import DENIED, Cluster, retry_while_away
 from freshrecall.streams.kafka.refused import LOST, Refused
@@ -23,8 +26,17 @@ HELD_RECORDS, HELD_BYTES = 60_000, 16 << 20  # a partition this far ahead of the
 RESUME_FILL = 0.5  # of those limits, below which it is fetched again
 NEAR_END_RECORDS = 100  # a partition this close to its end holds back no other
 # librdkafka waits 500 ms after a failed fetch, so no record of a remade topic can come sooner than this after a check.
-TOPIC_CHECK_SECONDS = 0.25
+TOPIC_CHECK_SECONDS = 0.2
 UNREADABLE = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION, KafkaError._NOT_IMPLEMENTED)
+CANNOT_JOIN = {  # with the remedies
+    KafkaError.INVALID_SESSION_TIMEOUT: (
+        "Set kafka.session_timeout between the broker's group.min.session.timeout.ms (6 s, unless it was changed) "
+        "and its group.max.session.timeout.ms"
+    ),
+    KafkaError.INCONSISTENT_GROUP_PROTOCOL: "Another program uses this group. Stop it, or use another --prefix",
+    KafkaError.GROUP_MAX_SIZE_REACHED: "Raise the broker's group.max.size",
+}
+REMADE = "an input topic was deleted or made again"
 
 
 class StartOver(Exception):
@@ -40,8 +52,9 @@ class Inputs:
         self.fetched_at = 0.0
         self._cluster, self._topics, self._applied = cluster, topics, applied
         self._names = [topics.catalog, topics.events]
-        self._ids = self._topic_ids()
-        self._checked = time.monotonic()
+        self._ids = retry_while_away(self._topic_ids)
+        self._remade = False
+        threading.Thread(target=self._watch_topics, name="topics", daemon=True).start()
         self._by_partition: dict[tuple[str | None, int | None], PartitionBuffer] = {}
         self._high: dict[PartitionBuffer, int] = {}  # the end when it was assigned
         self._drained: dict[PartitionBuffer, int] = {}  # the end when it last had nothing more to give
@@ -66,23 +79,25 @@ class Inputs:
         self._consumer.subscribe(self._names, on_assign=self._on_assign, on_revoke=self._on_revoke)
 
     def _topic_ids(self) -> dict[str, str]:
-        return {name: topic.id for name, topic in retry_while_away(lambda: self._cluster.describe(self._names)).items()}
+        return {name: topic.id for name, topic in self._cluster.describe(self._names).items()}
 
-    def _check_topics(self) -> None:
-        asked = time.monotonic()
-        if self._topic_ids() != self._ids:
-            raise StartOver("an input topic was deleted or made again")
-        self._checked = asked
+    def _watch_topics(self) -> None:
+        """Has a thread of its own, so that fetching goes on while the broker that is asked does not answer."""
+        while not self._remade:
+            time.sleep(TOPIC_CHECK_SECONDS)
+            with contextlib.suppress(KafkaException, FreshrecallError):  # the worker's watch reports these
+                self._remade = self._topic_ids() != self._ids
 
     def _on_assign(self, consumer: Consumer, assigned: list[TopicPartition]) -> None:
-        self._check_topics()
+        if retry_while_away(self._topic_ids) != self._ids:
+            raise StartOver(REMADE)
         cluster, keys = self._cluster, [(partition.topic, partition.partition) for partition in assigned]
         commits = retry_while_away(lambda: cluster.commits(keys, group_id(cluster.settings)))
         applied = self._applied()  # read before the partitions' ends, so that it cannot be past them
         lows = retry_while_away(lambda: cluster.offsets(keys, earliest=True))
         highs = retry_while_away(lambda: cluster.offsets(keys))
         for key, commit, low, high in zip(keys, commits, lows, highs, strict=True):
-            buffer = self.owned[key] = self._by_partition.get(key) or self._new_buffer(*key)
+            buffer = self.owned[key] = self._by_partition.get(key) or self._new_buffer(commit, applied, high)
             self._choose_start(buffer, commit, applied.get(buffer.source), low, high)
             self._high[buffer], buffer.waited, buffer.paused = high, 0.0, False
             self._drained.pop(buffer, None)
@@ -90,9 +105,14 @@ class Inputs:
         consumer.resume(assigned)
         self.rebalances += 1
 
-    def _new_buffer(self, topic: str, partition: int) -> PartitionBuffer:
-        source = source_name(self._ids[topic], partition)
-        buffer = PartitionBuffer(topic, partition, source, is_catalog=topic == self._topics.catalog)
+    def _new_buffer(self, commit: TopicPartition, applied: Offsets, high: int) -> PartitionBuffer:
+        topic, partition, is_catalog = commit.topic, commit.partition, commit.topic == self._topics.catalog
+        source = source_name(topic, self._ids[topic], partition, {*applied, commit.metadata}, is_catalog)
+        # Deleting a topic deletes its commits. Without an id, only that tells it from a topic that lost records.
+        if applied.get(source, 0) > high and commit.offset < 0 and not is_by_id(source, topic, self._ids[topic]):
+            log.warning("%s was made again, so partition %d is read from its start", topic, partition)
+            source = successor(source)
+        buffer = PartitionBuffer(topic, partition, source, is_catalog)
         self._by_partition[topic, partition] = buffer
         self.buffers = sorted([*self.buffers, buffer], key=lambda buffer: not buffer.is_catalog)
         return buffer
@@ -145,8 +165,8 @@ class Inputs:
         started = self.fetched_at = time.monotonic()
         first = self._consumer.poll(timeout)
         messages = [] if first is None else [first, *self._consumer.consume(limit, 0)]
-        if messages and time.monotonic() - self._checked > TOPIC_CHECK_SECONDS:
-            self._check_topics()
+        if self._remade:
+            raise StartOver(REMADE)
         for buffer in self.owned.values():
             buffer.waited += time.monotonic() - started
         errors = [(message, error) for message in messages if (error := message.error()) is not None]
@@ -173,6 +193,8 @@ class Inputs:
                 where = f"{buffer.topic} partition {buffer.partition} from offset {buffer.next}"
             remedy = "Grant it to this user" if error.code() in DENIED else "Move the group's offset past the damage"
             raise FreshrecallError(f"Cannot read {where}: {error.str()}. {remedy}")
+        elif remedy := CANNOT_JOIN.get(error.code(), ""):
+            raise FreshrecallError(f"Cannot join the group {group_id(self._cluster.settings)}: {error.str()}. {remedy}")
         elif error.code() == KafkaError._AUTO_OFFSET_RESET or error.fatal():
             raise StartOver(error.str())
         else:

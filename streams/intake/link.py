@@ -25,6 +25,7 @@ REPLACE_SECONDS = 1.0  # for an intake that is being replaced to leave the group
 EXIT_SECONDS = 0.2  # for one that has closed its connection to end
 MAX_UNSETTLED_BLOCKS = 100_000
 MAX_CRASHES = 5  # in a row, with no record applied between
+HEALTHY_SECONDS = 600.0  # an intake that ran this long ends a row of crashes too
 
 
 class IntakeLink:
@@ -49,6 +50,7 @@ class IntakeLink:
         self._child: Child[FromIntake] = Child("freshrecall.streams.intake.process", FromIntake)
         self._child.send(Setup(*self._settings, self._writer))
         self._active = False
+        self._spawned_at = time.monotonic()
         self._applied = self._settled = 0  # block numbers
         self._counted = 0  # rebalances of this run that are in `rebalances`
         self._unsettled: deque[tuple[int, int]] = deque()  # journal offset and number
@@ -91,10 +93,14 @@ class IntakeLink:
         except (EOFError, OSError):
             self._child.close(EXIT_SECONDS)
             status = self._child.process.returncode
-            self._crashes += status > 0
+            how = f"was ended by signal {-status}" if status < 0 else f"ended with status {status}"
+            if time.monotonic() - self._spawned_at > HEALTHY_SECONDS:
+                self._crashes = 0
+            self._crashes += status != 0
             if self._crashes >= MAX_CRASHES:
-                raise FreshrecallError("The intake process keeps failing; the log above has the cause") from None
-            self.restart(f"it ended with status {status}" if status else "it has left the group")
+                advice = "Check whether memory ran out" if status < 0 else "The log above has the cause"
+                raise FreshrecallError(f"The intake process keeps failing: it {how}. {advice}") from None
+            self.restart(f"it {how}" if status else "it has left the group")
 
     def heartbeat(self) -> None:
         """Repeats the last heartbeat, during work that keeps `exchange` waiting."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from operator import itemgetter
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from freshrecall.streams.journal.entries import Span
 
 BLOCK_RECORDS = 8192
-BLOCK_BYTES = 900_000  # of input; a block exceeds it by at most one record
+BLOCK_BYTES = 900_000  # of input; a batch exceeds it by at most one record
 MAX_WAIT_SECONDS = 1.0  # of fetching, for which a silent partition holds back the others
 
 
@@ -82,6 +82,20 @@ class MergedBatch(NamedTuple):
     times: NDArray[np.int64]
 
 
+def split(batch: MergedBatch, parts: int) -> list[MergedBatch]:
+    """Cuts a batch into about this many, which together have its messages and cover its spans."""
+    size = -(-len(batch.messages) // parts)
+    afters = [span.after for span in batch.spans]
+
+    def span(number: int, end: int) -> Span:
+        after, afters[number] = afters[number], end
+        return Span(batch.buffers[number].source, after, end)
+
+    columns = batch.messages, batch.buffer_numbers, batch.offsets, batch.times
+    starts = range(0, len(batch.messages), size)
+    return [_batch(batch.buffers, span, *columns, slice(start, start + size)) for start in starts]
+
+
 def empty_batch(buffers: Iterable[PartitionBuffer] = ()) -> MergedBatch:
     """Carries the buffers past offsets that hold no record, such as transaction markers."""
     buffers = list(buffers)
@@ -131,10 +145,23 @@ def _cut(
     while start < len(messages):
         full = int(sizes.searchsorted((sizes[start - 1] if start else 0) + BLOCK_BYTES)) + 1
         part = slice(start, min(full, start + BLOCK_RECORDS, len(messages)))
-        ends = np.zeros(len(buffers), np.int64)
-        np.maximum.at(ends, turns[part], offsets[part] + 1)
-        present = ends.nonzero()[0]
-        used = [buffers[number] for number in present.tolist()]
-        spans = [buffer.span(end) for buffer, end in zip(used, ends[present].tolist(), strict=True)]
-        yield MergedBatch(used, spans, messages[part], present.searchsorted(turns[part]), offsets[part], times[part])
+        yield _batch(buffers, lambda number, end: buffers[number].span(end), messages, turns, offsets, times, part)
         start = part.stop
+
+
+def _batch(
+    buffers: Sequence[PartitionBuffer],
+    span: Callable[[int, int], Span],
+    messages: list[Message],
+    turns: NDArray[np.int64],
+    offsets: NDArray[np.int64],
+    times: NDArray[np.int64],
+    part: slice,
+) -> MergedBatch:
+    """The batch of one part of the messages. `span` gives a buffer's next span, from its number and the end."""
+    ends = np.zeros(len(buffers), np.int64)
+    np.maximum.at(ends, turns[part], offsets[part] + 1)
+    present = ends.nonzero()[0]
+    used = [buffers[number] for number in present.tolist()]
+    spans = list(map(span, present.tolist(), ends[present].tolist()))
+    return MergedBatch(used, spans, messages[part], present.searchsorted(turns[part]), offsets[part], times[part])

@@ -18,8 +18,7 @@ from freshrecall.streams.intake.inputs import Inputs, StartOver
 from freshrecall.streams.intake.merge import MergedBatch, PartitionBuffer, empty_batch, release
 from freshrecall.streams.intake.messages import Drained, Failed, Owned, Progress, Setup, ToIntake
 from freshrecall.streams.intake.packing import pack
-from freshrecall.streams.journal import entries
-from freshrecall.streams.kafka.cluster import Cluster
+from freshrecall.streams.kafka.cluster import PATIENCE_SECONDS, Cluster, KafkaAway
 from freshrecall.streams.kafka.dead_letters import send_dead_letter
 from freshrecall.streams.kafka.producer import Producer
 from freshrecall.streams.kafka.refused import NewDeadLetters, Refused
@@ -34,7 +33,6 @@ POLL_SECONDS = 0.2  # the longest time between polls of the consumer
 PROBE_SECONDS = 5.0  # a block that is not applied after this long may have been lost
 WAIT_SECONDS = 0.05  # for records, or for the worker's progress
 DRAIN_POLL_SECONDS = 0.01
-FLUSH_SECONDS = 1.0
 GC_THRESHOLD = 500_000  # a batch is many short-lived objects and no cycles
 EXIT_SECONDS = 2.0  # for leaving the group
 
@@ -64,11 +62,11 @@ class Intake:
 
     def run(self) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
-        cluster = Cluster(self._setup.kafka)
-        cluster.connect(float("inf"))
         self._changed.wait()  # the first progress comes once the worker has caught up
         if self._worker_gone:
             return
+        cluster = Cluster(self._setup.kafka)
+        cluster.connect(PATIENCE_SECONDS)
         inputs = Inputs(cluster, self._setup.topics, lambda: self._progress.offsets)
         try:
             while not self._worker_gone and not self._progress.stopping:
@@ -125,11 +123,11 @@ class Intake:
         # The commit order. A crash after any step makes the next owner of the partition start again at the first.
         self._appended_at = time.monotonic()
         self._blocks += 1
-        block, refused = pack(batch, self._decoder, now_ms(), self._setup.writer, self._blocks, backlog)
+        batch, value, refused, rest = pack(batch, self._decoder, now_ms(), self._setup.writer, self._blocks, backlog)
+        self._batches.extendleft(reversed(rest))
         # 1. Dead letters are delivered.
         self._send_dead_letters(refused)
         # 2. The block joins the journal.
-        value = entries.encode(block)
         self._producer.send(self._setup.topics.journal, value, partition=0)
         ends = [(buffer, span.end) for buffer, span in zip(batch.buffers, batch.spans, strict=True)]
         self._unapplied.append(Appended(self._blocks, len(value), ends))
@@ -150,8 +148,8 @@ class Intake:
     def _send_dead_letters(self, refused: list[Refused]) -> None:
         if refused:
             letters = [send_dead_letter(self._producer, self._setup.topics.dead_letters, record) for record in refused]
-            while not self._producer.flush(FLUSH_SECONDS):
-                pass
+            if not self._producer.flush(PATIENCE_SECONDS):
+                raise KafkaAway(f"Kafka has not taken dead letters for {PATIENCE_SECONDS:.0f} s")
             self._parent.send(NewDeadLetters.of(letters))
 
 
@@ -164,7 +162,7 @@ def main() -> None:
             setup = parent.receive(None)
             assert isinstance(setup, Setup)
             Intake(parent, setup).run()
-        except StartOver as cause:
+        except (StartOver, KafkaAway) as cause:
             log.warning("the intake starts over: %s", cause)
         except FreshrecallError as error:
             parent.send(Failed(str(error)))

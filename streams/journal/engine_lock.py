@@ -17,24 +17,38 @@ FIRST_SECONDS, FIRST_COUNT = 1e-3, 10.0  # the speed that is assumed until one i
 DECAY = 0.8  # for each hold, of the weight of earlier measurements
 MIN_SECONDS = 1e-6  # the clock can read 0 for a short hold
 
-_loop_idle = threading.Event()
-_loop_idle.set()
+
+class LoopActivity:
+    """What the process's event loop is doing. Times are monotonic."""
+
+    def __init__(self) -> None:
+        self.idle = threading.Event()
+        self.idle.set()
+        self.idle_seconds = 0.0  # in all
+        self.polled_at = 0.0  # when it last looked at its sockets
+
+
+loop_activity = LoopActivity()
 
 
 class IdleSignalSelector(selectors.DefaultSelector):
-    """For the process's event loop: tells the engine's thread when the loop has nothing to do.
+    """For the process's event loop: keeps `loop_activity`, which tells the engine's thread when the loop is idle.
 
     The loop gives up the GIL at every socket call. If the engine took it each time, one request would wait for
     several slices of work.
     """
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        began = time.monotonic()
         if timeout != 0:
-            _loop_idle.set()
+            loop_activity.idle.set()
         try:
             return super().select(timeout)
         finally:
-            _loop_idle.clear()
+            loop_activity.idle.clear()
+            loop_activity.polled_at = time.monotonic()
+            if timeout != 0:
+                loop_activity.idle_seconds += loop_activity.polled_at - began
 
 
 class FairLock:
@@ -84,7 +98,7 @@ class Slicer:
     def holding(self, count: int) -> Iterator[None]:
         """Holds the lock for `count` records or lists, and measures their speed."""
         if self._many_readers:
-            _loop_idle.wait(YIELD_SECONDS)
+            loop_activity.idle.wait(YIELD_SECONDS)
         with self._lock:
             started = time.thread_time()
             yield

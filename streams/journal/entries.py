@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import msgspec
 import numpy as np
 from msgspec import Struct
@@ -18,11 +21,6 @@ SPAN_NUMBER, OFFSET = np.dtype("<u2"), np.dtype("<i8")
 
 JournalRecord = Events | Change
 Offsets = dict[str, int]  # by source, the offset to apply next
-
-
-def source_name(topic_id: str, partition: int) -> str:
-    """By id, so that a topic that was deleted and made again is a new source."""
-    return f"{topic_id}:{partition}"
 
 
 class Span(Struct, array_like=True):
@@ -74,14 +72,69 @@ class Upgrade(Struct, tag="upgrade"):
 
 
 class StatePart(Struct, tag="state"):
-    """The next bytes of the snapshot that an `Upgrade` announced."""
+    """The next bytes of the snapshot of an `Upgrade` or a `Rewind`."""
 
     writer: str
     data: bytes
     last: bool
 
 
-Entry = Block | Start | Configure | Upgrade | StatePart
+class Skip(Struct, tag="skip"):
+    """The entries at these offsets change no model. A worker looks ahead for this when it starts."""
+
+    positions: list[int]
+
+
+class Without(Struct, frozen=True):
+    """What a rewind leaves out."""
+
+    users: frozenset[str] = frozenset()
+    items: frozenset[str] = frozenset()
+    stretch: tuple[int, int] | None = None  # of events' times, in ms; its end is not part of it
+
+
+class Rewind(Struct, tag="rewind"):
+    """From here on, the state is that in `writer`'s parts, with the entries since applied less what is `without`."""
+
+    writer: str
+    position: int  # the offset at which that state stands. Its parts come after it
+    since: int  # the offset of the first entry that lost records
+    without: Without
+    earlier: list[str]  # the writers of the rewinds that it keeps. If it missed one, it does not count
+
+
+class Check(Struct, tag="check"):
+    """Asks every worker to report on its state at this offset."""
+
+    worker: str
+    time: float
+
+
+class Report(Struct, tag="report"):
+    """A worker's answer to a `Check`."""
+
+    worker: str
+    position: int  # of the check
+    digest: str  # of a sample of the state
+    platform: str  # a hash of the CPU type and of the libraries that compute
+    started: float  # epoch seconds
+
+
+class Unreadable(NamedTuple):
+    """Stands for an entry that is damaged or missing."""
+
+    cause: str
+
+
+Entry = Block | Start | Configure | Upgrade | StatePart | Skip | Rewind | Check | Report
+
+
+class Read(NamedTuple):
+    position: int
+    entry: Entry | Unreadable | None  # None if no worker wrote it
+    checksum: int | None = None  # of its bytes
+
+
 _encoder = msgspec.msgpack.Encoder()
 _decoder: msgspec.msgpack.Decoder[Entry] = msgspec.msgpack.Decoder(Entry)
 
@@ -90,7 +143,12 @@ def encode(entry: Entry) -> bytes:
     return b"".join((MAGIC, bytes([FORMAT_VERSION]), _encoder.encode(entry)))
 
 
-def decode(value: bytes | None) -> Entry | None:
+def key_of(entry: Entry) -> bytes | None:
+    """Its Kafka key. Blocks and parts have none, so a search for other entries need not decode them."""
+    return None if isinstance(entry, Block | StatePart) else str(entry.__struct_config__.tag).encode()
+
+
+def decode(value: bytes | None) -> Entry | Unreadable | None:
     """None for a message that no worker wrote."""
     if not value or not value.startswith(MAGIC) or value == MAGIC:
         return None
@@ -103,10 +161,8 @@ def decode(value: bytes | None) -> Entry | None:
         if version == FORMAT_VERSION:
             return _decoder.decode(body)
         return _decoder.decode(_encoder.encode(migrated_entry(body, version)))
-    except (msgspec.DecodeError, KeyError) as error:
-        raise FreshrecallError(
-            f"The journal has an entry that this build cannot read ({error}). {SAME_BUILD}"
-        ) from error
+    except (msgspec.DecodeError, KeyError, UnicodeError, RecursionError) as error:
+        return Unreadable(f"this build cannot read it ({error}). {SAME_BUILD}")
 
 
 def follows(block: Block, applied: Offsets) -> bool:
@@ -123,6 +179,12 @@ def take_new(block: Block, applied: Offsets) -> list[JournalRecord]:
         applied[span.source] = max(span.end, applied.get(span.source, 0))
     new = np.frombuffer(block.offsets, OFFSET) >= next_offsets[np.frombuffer(block.span_numbers, SPAN_NUMBER)]
     return block.records if new.all() else _select(block.records, new.tolist())
+
+
+def origins(block: Block) -> Iterator[tuple[str, int]]:
+    """The source and offset of each of its records."""
+    numbers, offsets = np.frombuffer(block.span_numbers, SPAN_NUMBER), np.frombuffer(block.offsets, OFFSET)
+    return zip((block.spans[number].source for number in numbers.tolist()), offsets.tolist(), strict=True)
 
 
 def _select(records: list[JournalRecord], wanted: list[bool]) -> list[JournalRecord]:

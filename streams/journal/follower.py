@@ -1,29 +1,28 @@
-"""Reads the journal, and writes the entries that are not blocks."""
+"""Reads the journal."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
 
 from confluent_kafka import Consumer, KafkaError, TopicPartition
+from xxhash import xxh3_64_intdigest
 
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.streams.journal.entries import Entry, decode, encode
+from freshrecall.streams.journal.entries import Read, Unreadable, decode
 from freshrecall.streams.kafka.clients import consumer_config
-from freshrecall.streams.kafka.producer import Producer
 from freshrecall.streams.kafka.settings import KafkaSettings
 
 log = logging.getLogger(__name__)
 
 READ_BYTES = 400_000  # about one full block, or many small ones
 PREFETCH_KBYTES = 16_384
-ENTRIES_IN_FLIGHT = 16
-FLUSH_SECONDS = 60
+DAMAGED = (KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION)
 
 
 class Follower:
-    def __init__(self, settings: KafkaSettings, topic: str) -> None:
-        self._settings, self._topic = settings, topic
+    def __init__(self, settings: KafkaSettings, topic: str, *, skim: bool = False) -> None:
+        """With `skim`, blocks and parts are not decoded, and their entry is None."""
+        self._topic, self._skim = topic, skim
         options = {"isolation.level": "read_uncommitted", "queued.max.messages.kbytes": PREFETCH_KBYTES}
         self._consumer = Consumer(consumer_config(settings) | options)
 
@@ -31,40 +30,32 @@ class Follower:
         self._position = position
         self._consumer.assign([TopicPartition(self._topic, 0, position)])
 
-    def read(self, timeout: float) -> list[tuple[int, Entry | None]]:
-        """The next entries with their offsets, waiting only for the first."""
-        entries: list[tuple[int, Entry | None]] = []
+    def read(self, timeout: float) -> list[Read]:
+        """The next entries, with no offset left out. It waits only for the first."""
+        reads: list[Read] = []
         size = 0
-        while size < READ_BYTES and (message := self._consumer.poll(0 if entries else timeout)) is not None:
-            error = message.error()
-            if error is None and message.offset() == self._position:
-                entries.append((self._position, decode(message.value())))
-                self._position += 1
-                size += len(message)
+        while size < READ_BYTES and (message := self._consumer.poll(0 if reads else timeout)) is not None:
+            error, offset = message.error(), message.offset() or 0
+            if error is None and offset >= self._position:
+                missing = Unreadable("the journal no longer has it. Was the topic compacted?")
+                reads += [Read(position, missing) for position in range(self._position, offset)]
+                value = message.value() or b""
+                entry = None if self._skim and not message.key() else decode(value)
+                reads.append(Read(offset, entry, xxh3_64_intdigest(value)))
+                self._position, size = offset + 1, size + len(value)
             elif error is None or error.code() == KafkaError._AUTO_OFFSET_RESET:
                 raise FreshrecallError(
                     f"The journal {self._topic} no longer has offset {self._position}: it left retention, or the topic "
-                    "was deleted. Start this worker again, with --peer URL if other workers are running"
+                    "was cut short or deleted. Start this worker again, with --peer URL if other workers are running"
                 )
-            elif error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED or error.code() == KafkaError._BAD_MSG:
-                raise FreshrecallError(
-                    f"Cannot read the journal {self._topic} at offset {self._position}: {error.str()}"
-                )
+            elif error.code() in DAMAGED:
+                reads.append(Read(self._position, Unreadable(f"it is damaged ({error.str()})")))
+                self.seek(self._position + 1)
+            elif error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                raise FreshrecallError(f"Cannot read the journal {self._topic}: {error.str()}. Grant it to this user")
             else:
                 log.warning("%s", error.str())
-        return entries
+        return reads
 
-    def append(self, entries: Iterable[Entry]) -> None:
-        """Returns once Kafka has them all."""
-        producer = Producer(self._settings)
-        for count, entry in enumerate(entries, 1):
-            producer.send(self._topic, encode(entry), partition=0)
-            if count % ENTRIES_IN_FLIGHT == 0:
-                self._flush(producer)
-        self._flush(producer)
-
-    def _flush(self, producer: Producer) -> None:
-        if not producer.flush(FLUSH_SECONDS):
-            raise FreshrecallError(
-                f"Kafka took no entry for the journal {self._topic} in {FLUSH_SECONDS} s. Check the broker"
-            )
+    def close(self) -> None:
+        self._consumer.close()

@@ -17,24 +17,23 @@ import logging
 import shutil
 import time
 import uuid
-from collections.abc import Iterable, Iterator
-from itertools import chain
 from pathlib import Path
 
 from freshrecall.models.version import MODEL_VERSION
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.storage.checkpoints import Checkpoints
-from freshrecall.state.storage.saved import Page, Saved
-from freshrecall.state.storage.snapshots import read_snapshot, snapshot_chunks
-from freshrecall.streams.journal.entries import Entry, StatePart, Upgrade
+from freshrecall.state.storage.saved import Saved
+from freshrecall.state.storage.snapshots import read_snapshot
+from freshrecall.streams.journal.entries import StatePart, Upgrade
 from freshrecall.streams.journal.follower import Follower
+from freshrecall.streams.journal.parts import state_parts
 from freshrecall.streams.journal.replica import Replica, refuse_later_model
-from freshrecall.streams.kafka.cluster import Cluster, retry_while_away
+from freshrecall.streams.journal.topic import Journal
+from freshrecall.streams.kafka.cluster import KafkaAway, retry_while_away
 from freshrecall.streams.kafka.topics import group_id
 
 log = logging.getLogger(__name__)
 
-PART_BYTES = 800_000  # and at most one page more
 SILENCE_SECONDS = 30.0  # after which the worker that was writing its state counts as dead
 LEAVING_SECONDS = 10.0  # for old workers to leave the group, on top of the session timeout
 READ_SECONDS = 0.1
@@ -43,8 +42,8 @@ READ_SECONDS = 0.1
 class Handover:
     """One worker's part in an upgrade."""
 
-    def __init__(self, cluster: Cluster, follower: Follower, topic: str) -> None:
-        self._cluster, self._follower, self._topic = cluster, follower, topic
+    def __init__(self, journal: Journal, follower: Follower) -> None:
+        self._journal, self._cluster, self._follower, self._topic = journal, journal.cluster, follower, journal.name
         self._name = uuid.uuid4().hex[:16]
         self._position = 0  # the journal offset to look at next
         self._leader: str | None = None  # the worker whose state is awaited
@@ -64,20 +63,17 @@ class Handover:
                 if self._leader == self._name:
                     log.info("writing this worker's state to the journal, for every worker to take")
                     replica.model = MODEL_VERSION
-                    self._follower.append(self._parts(snapshot_chunks(Saved.of(*replica.capture()))))
+                    self._journal.append(state_parts(self._name, Saved.of(*replica.capture())))
                 elif not self._writers and self._old_workers_are_running():
                     self._wait_for_them(replica.model, deadline)
                 elif not caught_up:
                     self._catch_up(replica)
                     caught_up = True
                 else:
-                    self._follower.append([Upgrade(MODEL_VERSION, self._name)])
+                    self._journal.append([Upgrade(MODEL_VERSION, self._name)])
             store.save(read_snapshot(snapshot, f"in the journal {self._topic}"), replace=True)
         finally:
             shutil.rmtree(folder)
-
-    def _journal_end(self) -> int:
-        return retry_while_away(lambda: self._cluster.offsets([(self._topic, 0)]))[0]
 
     def _old_workers_are_running(self) -> bool:
         members = retry_while_away(lambda: self._cluster.members(group_id(self._cluster.settings)))
@@ -92,25 +88,17 @@ class Handover:
         time.sleep(READ_SECONDS)
 
     def _catch_up(self, replica: Replica) -> None:
-        end = self._journal_end()
-        self._follower.seek(replica.position)
-        while replica.position < end:
-            replica.apply(self._follower.read(READ_SECONDS))
-
-    def _parts(self, chunks: Iterable[Page]) -> Iterator[Entry]:
-        data = bytearray()
-        for chunk in chain(chunks, [None]):
-            data += chunk or b""
-            if chunk is None or len(data) >= PART_BYTES:
-                yield StatePart(self._name, bytes(data), last=chunk is None)
-                data.clear()
+        for reads in self._journal.read(replica.position, self._journal.end()):
+            replica.apply(reads)
+            if replica.obstacle:
+                raise FreshrecallError("A skip or a rewind came during the upgrade. Start the worker again")
 
     def _receive(self, folder: Path) -> Path | None:
         """Reads on until a snapshot is complete. None if the journal ends first, and no other worker is writing one."""
-        end, heard = self._journal_end(), time.monotonic()
+        end, heard = self._journal.end(), time.monotonic()
         self._follower.seek(self._position)
         while self._position < end or self._leader not in (None, self._name):
-            for position, entry in self._follower.read(READ_SECONDS):
+            for position, entry, _ in self._follower.read(READ_SECONDS):
                 self._position, heard = position + 1, time.monotonic()
                 if isinstance(entry, Upgrade):
                     self._note(entry)
@@ -120,6 +108,8 @@ class Handover:
                         file.write(entry.data)
                     if entry.last:
                         return path
+            if not self._leader and time.monotonic() - heard > SILENCE_SECONDS:
+                raise KafkaAway(f"Kafka has sent nothing of the journal {self._topic} for {SILENCE_SECONDS:.0f} s")
             if self._leader and time.monotonic() - heard > SILENCE_SECONDS:
                 log.warning("the worker that was writing its state has fallen silent; taking over")
                 self._leader = None

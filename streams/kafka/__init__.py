@@ -1,4 +1,4 @@
-"""Talking to Kafka: settings, topic names, the producer, the cluster's offsets, and dead letters.
+"""Talking to Kafka: settings, topic names, the producer, the cluster's offsets, dead letters, and weak topics.
 
 May import: state, streams.wire.
 """

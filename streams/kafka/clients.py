@@ -12,6 +12,8 @@ from freshrecall.streams.kafka.settings import KafkaSettings
 log = logging.getLogger("librdkafka")
 
 MAX_MESSAGE_BYTES = 8 << 20  # on the topics that workers write
+# A broker that hangs keeps its connections open, and clients would wait a minute before they tried another.
+SILENT_BROKER_MS = 10_000
 
 Config = dict[str, Any]
 
@@ -39,6 +41,8 @@ def client_config(settings: KafkaSettings) -> Config:
         "log_level": 2,  # at 3, every client logs every failed connection
         "socket.nagle.disable": True,
         "socket.keepalive.enable": True,
+        "socket.timeout.ms": SILENT_BROKER_MS,
+        "socket.connection.setup.timeout.ms": SILENT_BROKER_MS,
         "reconnect.backoff.max.ms": 1000,
         "enable.metrics.push": False,
         # A topic made by the broker would have the wrong partitions and no compaction.

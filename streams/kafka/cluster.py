@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple, TypeVar
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka import Consumer, IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import (  # type: ignore[attr-defined]
     AdminClient,
     ConfigResource,
@@ -16,13 +17,16 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.kafka.clients import client_config, consumer_config
-from freshrecall.streams.kafka.new_topics import new_topic
+from freshrecall.streams.kafka.new_topics import REPLICAS, UNCLEAN_ELECTION, new_topic
 from freshrecall.streams.kafka.settings import KafkaSettings
 from freshrecall.streams.kafka.topics import Topics
 
 T = TypeVar("T")
 
 RETRY_SECONDS = 0.1
+PATIENCE_SECONDS = 30.0  # for which a call is repeated: enough for a cluster to replace a broker that has died
+REFRESH_SECONDS = 1.0  # between readings of the cluster's layout, while calls fail
+NO_TOPIC_ID = "A" * 22  # what a broker without topic ids gives for every topic
 CREATE_SECONDS = 30  # for the cluster to make a topic, and again for the topic to appear
 CREATE_POLL_SECONDS = 0.02
 DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
@@ -32,9 +36,14 @@ REMEDIES = {  # for connection errors that waiting will not cure
 }
 
 
+class KafkaAway(FreshrecallError):
+    """The cluster, or a part of it that was needed, has not answered for some time. Waiting may cure it."""
+
+
 class Topic(NamedTuple):
-    id: str  # changes if the topic is deleted and made again
+    id: str  # changes if the topic is deleted and made again. On a broker without topic ids it is the topic's name
     partitions: int
+    replicas: int  # of the partition that has fewest
 
 
 class GroupOffsets(NamedTuple):
@@ -44,6 +53,7 @@ class GroupOffsets(NamedTuple):
     partition: int
     low: int
     high: int
+    stable: int  # an open transaction holds back the records from here on
     committed: int | None
 
     @property
@@ -52,13 +62,18 @@ class GroupOffsets(NamedTuple):
 
 
 def retry_while_away(call: Callable[[], T]) -> T:
-    """Repeats the call until the cluster answers. Only a denial of access is raised."""
+    """Repeats the call until the cluster answers. Raises KafkaAway if that takes too long."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
     while True:
         try:
             return call()
         except KafkaException as error:
             if error.args[0].code() in DENIED:
                 raise FreshrecallError(f"Kafka denies access: {error.args[0].str()}. Grant it to this user") from None
+            if time.monotonic() > deadline:
+                raise KafkaAway(
+                    f"Kafka has not answered for {PATIENCE_SECONDS:.0f} s: {error.args[0].str()}. Check the brokers"
+                ) from None
             time.sleep(RETRY_SECONDS)
 
 
@@ -68,8 +83,9 @@ class Cluster:
     def __init__(self, settings: KafkaSettings, timeout: float = 5.0) -> None:
         self.settings = settings
         self.timeout = timeout
+        self.brokers = 0  # counting those that are down, if they hold a replica
         self._last_error: KafkaError | None = None
-        self._broker_count = 0
+        self._refreshed = 0.0
         self._readers: dict[str, Consumer] = {}  # by group: consumers that read its commits and never join it
         self._embedded = False
         config = client_config(settings)
@@ -99,48 +115,52 @@ class Cluster:
             error = self._last_error
             remedy = error and REMEDIES.get(error.code())
             if remedy or time.monotonic() > deadline:
-                raise FreshrecallError(
+                raise (FreshrecallError if remedy else KafkaAway)(
                     f"Cannot connect to Kafka at {self.settings.brokers}: {error.str() if error else 'no answer'}. "
                     + (remedy or "Check --brokers, and that the broker is running")
                 )
-        self._broker_count = len(metadata.brokers)
+        partitions = (partition for topic in metadata.topics.values() for partition in topic.partitions.values())
+        self.brokers = len(set(metadata.brokers).union(*(partition.replicas for partition in partitions)))
         # librdkafka's in-memory broker has no controller and no topic ids, and makes any topic that is asked for.
         self._embedded = (metadata.cluster_id or "").startswith("mockCluster")
         self._id = metadata.cluster_id
+
+    @contextmanager
+    def _asking(self) -> Iterator[None]:
+        """The admin client goes on asking a dead broker until it reads the cluster's layout again."""
+        try:
+            yield
+        except KafkaException:
+            if time.monotonic() - self._refreshed > REFRESH_SECONDS:
+                with suppress(KafkaException):
+                    self._admin.list_topics(timeout=REFRESH_SECONDS)
+                self._refreshed = time.monotonic()
+            raise
 
     def describe(self, names: Iterable[str]) -> dict[str, Topic]:
         """Those of the topics that exist."""
         if self._embedded:
             listed = {name: self._admin.list_topics(name, self.timeout).topics[name] for name in names}
-            return {name: Topic(f"{self._id}.{name}", len(topic.partitions)) for name, topic in listed.items()}
+            return {name: Topic(f"{self._id}.{name}", len(topic.partitions), 1) for name, topic in listed.items()}
         self._admin.poll(0)  # connection errors queue up until they are polled
         found = {}
         answers = self._admin.describe_topics(TopicCollection(list(names)), request_timeout=self.timeout)
         for name, answer in answers.items():
-            try:
-                topic = answer.result()
-                found[name] = Topic(str(topic.topic_id), len(topic.partitions))
-            except KafkaException as error:
-                if error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-                    raise FreshrecallError(f"Kafka denies access to the topic {name}. Grant it to this user") from None
-                if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
-                    raise
+            if _code(answer.exception()) == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                raise FreshrecallError(f"Kafka denies access to the topic {name}. Grant it to this user")
+            if _code(answer.exception()) != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                with self._asking():
+                    topic = answer.result()
+                topic_id = name if str(topic.topic_id) == NO_TOPIC_ID else str(topic.topic_id)
+                replicas = min((len(partition.replicas) for partition in topic.partitions), default=0)
+                found[name] = Topic(topic_id, len(topic.partitions), replicas)
         return found
 
     def create_missing(self, topics: Topics) -> dict[str, Topic]:
         """Returns once every topic exists. Those that did already are left as they are."""
         names = topics.names()
         found = self.describe(names)
-        if missing := [
-            new_topic(name, topics, self.settings, self._broker_count) for name in names if name not in found
-        ]:
-            answers = self._admin.create_topics(
-                missing, request_timeout=2 * CREATE_SECONDS, operation_timeout=CREATE_SECONDS
-            )
-            for name, answer in answers.items():
-                error = answer.exception()
-                if isinstance(error, KafkaException) and error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
-                    raise FreshrecallError(f"Cannot create the topic {name}: {error.args[0].str()}")
+        self._create([name for name in names if name not in found], topics)
         deadline = time.monotonic() + CREATE_SECONDS
         while absent := set(names) - set(found):
             if time.monotonic() > deadline:
@@ -151,23 +171,65 @@ class Cluster:
             found = self.describe(names)
         return found
 
-    def uncompacted(self, names: Iterable[str]) -> list[str]:
-        """Those of the topics that are known not to be compacted."""
-        if self._embedded:
-            return []
-        resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
-        return [
-            resource.name
-            for resource, answer in self._admin.describe_configs(resources, request_timeout=self.timeout).items()
-            if not answer.exception() and "compact" not in answer.result()["cleanup.policy"].value
-        ]
+    def _create(self, names: list[str], topics: Topics) -> None:
+        """A broker that is down is not listed, but can be given replicas. So the full number is asked for first."""
+        replicas, optional = self.settings.replication or REPLICAS, {UNCLEAN_ELECTION: "false"}
+        fewest = self.settings.replication or min(REPLICAS, self.brokers)
+        while names:
+            wanted = [new_topic(name, topics, self.settings, replicas, optional) for name in names]
+            answers = self._admin.create_topics(
+                wanted, request_timeout=2 * CREATE_SECONDS, operation_timeout=CREATE_SECONDS
+            )
+            failures = {name: answer.exception() for name, answer in answers.items()}
+            names = [name for name in names if _code(failures[name]) not in (None, KafkaError.TOPIC_ALREADY_EXISTS)]
+            if not names:
+                return
+            code = _code(failures[names[0]])
+            if code == KafkaError.INVALID_REPLICATION_FACTOR and replicas > fewest:
+                replicas = fewest
+            elif code in (KafkaError.POLICY_VIOLATION, KafkaError.INVALID_CONFIG) and optional:
+                optional = {}  # hosted clusters keep some settings to themselves
+            elif code in (KafkaError._TIMED_OUT, KafkaError._TRANSPORT, KafkaError.REQUEST_TIMED_OUT):
+                with self._asking():
+                    answers[names[0]].result()
+            else:
+                short = code == KafkaError.INVALID_REPLICATION_FACTOR
+                raise FreshrecallError(
+                    f"Cannot create the topic {names[0]}: {failures[names[0]].args[0].str()}"  # type: ignore[union-attr]
+                    + short * ". Start every broker, or set kafka.replication"
+                )
 
-    def offsets(self, partitions: Iterable[tuple[str, int]], *, earliest: bool = False) -> list[int]:
-        """Each partition's next offset, or its first."""
+    def configs(self, names: Iterable[str]) -> dict[str, dict[str, str]]:
+        """The settings of those of the topics whose settings this user may read."""
+        if self._embedded:
+            return {}
+        resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
+        unreadable = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.UNKNOWN_TOPIC_OR_PART)
+        with self._asking():
+            return {
+                resource.name: {key: entry.value for key, entry in answer.result().items() if entry.value is not None}
+                for resource, answer in self._admin.describe_configs(resources, request_timeout=self.timeout).items()
+                if _code(answer.exception()) not in unreadable
+            }
+
+    def offsets(
+        self, partitions: Iterable[tuple[str, int]], *, earliest: bool = False, stable: bool = False
+    ) -> list[int]:
+        """Each partition's next offset, or its first, or the first of an open transaction if it has one."""
         spec = OffsetSpec.earliest() if earliest else OffsetSpec.latest()  # type: ignore[no-untyped-call]
-        asked = [TopicPartition(*partition) for partition in partitions]
-        answers = self._admin.list_offsets(dict.fromkeys(asked, spec), request_timeout=self.timeout) if asked else {}
-        return [answers[partition].result().offset for partition in asked]
+        if not (asked := [TopicPartition(*partition) for partition in partitions]):
+            return []
+        isolation = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
+        with self._asking():
+            answers = self._admin.list_offsets(
+                dict.fromkeys(asked, spec), isolation_level=isolation, request_timeout=self.timeout
+            )
+            offsets = [answers[partition].result().offset for partition in asked]
+            for partition, offset in zip(asked, offsets, strict=True):
+                if offset < 0:  # librdkafka gives this, and no error, while the leader is away
+                    cause = f"partition {partition.partition} of {partition.topic} has no leader that answers"
+                    raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE, cause))
+        return offsets
 
     def commits(self, partitions: Iterable[tuple[str, int]], group: str) -> list[TopicPartition]:
         """What the group has committed for each partition; the offset is negative if nothing."""
@@ -188,18 +250,20 @@ class Cluster:
     def members(self, group: str) -> int:
         """How many consumers are in the group."""
         answer = self._admin.describe_consumer_groups([group], request_timeout=self.timeout)[group]
-        try:
+        if _code(answer.exception()) == KafkaError.GROUP_ID_NOT_FOUND:
+            return 0
+        with self._asking():
             return len(answer.result().members)
-        except KafkaException as error:
-            if error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
-                return 0
-            raise
 
-    def group_offsets(self, names: Iterable[str], group: str) -> list[GroupOffsets]:
-        """Where the group stands in each partition of those of the topics that exist."""
-        partitions = [(name, n) for name, topic in self.describe(names).items() for n in range(topic.partitions)]
+    def group_offsets(self, topics: dict[str, Topic], group: str) -> list[GroupOffsets]:
+        """Where the group stands in each partition of the topics."""
+        partitions = [(name, n) for name, topic in topics.items() for n in range(topic.partitions)]
         commits = [commit.offset if commit.offset >= 0 else None for commit in self.commits(partitions, group)]
-        columns = zip(
-            partitions, self.offsets(partitions, earliest=True), self.offsets(partitions), commits, strict=True
-        )
-        return [GroupOffsets(*partition, low, high, committed) for partition, low, high, committed in columns]
+        lows, highs = self.offsets(partitions, earliest=True), self.offsets(partitions)
+        stables = self.offsets(partitions, stable=True)  # asked last, so that it is below the end only if it is held
+        columns = zip(partitions, lows, highs, stables, commits, strict=True)
+        return [GroupOffsets(*partition, low, high, stable, commit) for partition, low, high, stable, commit in columns]
+
+
+def _code(error: BaseException | None) -> int | None:
+    return error.args[0].code() if isinstance(error, KafkaException) else None

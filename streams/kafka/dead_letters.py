@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.kafka.clients import MAX_MESSAGE_BYTES, consumer_config
 from freshrecall.streams.kafka.cluster import Cluster
 from freshrecall.streams.kafka.producer import Acks, Producer
-from freshrecall.streams.kafka.refused import LOST, DeadLetter, Refused
+from freshrecall.streams.kafka.refused import LOST, SKIPPED, DeadLetter, Refused
 from freshrecall.streams.kafka.scan import scan
 from freshrecall.streams.kafka.topics import Topics
 
@@ -31,6 +31,31 @@ def send_dead_letter(producer: Producer, topic: str, refused: Refused, acks: Ack
     key, value = (part and part[:KEPT_BYTES] for part in (refused.key, refused.value))
     producer.send(topic, value, key, acks, headers=headers)
     return refused.summary(time.time())
+
+
+def set_aside(cluster: Cluster, topics: Topics, records: Mapping[tuple[str, int], list[int]], detail: str) -> int:
+    """Copies input records, given as offsets by partition, to dead letters. Gives how many Kafka still had."""
+    producer, count = Producer(cluster.settings, linger_ms=5), 0
+    for (topic, partition), offsets in records.items():
+        wanted, last = set(offsets), max(offsets)
+        for message in scan(cluster, topic, {partition: min(offsets)}):
+            if (offset := message.offset() or 0) in wanted:
+                original = message.key(), message.value(), message.timestamp()[1]
+                send_dead_letter(
+                    producer, topics.dead_letters, Refused(SKIPPED, detail, topic, partition, offset, *original)
+                )
+                count += 1
+            if offset >= last:
+                break
+    _flush(producer)
+    return count
+
+
+def _flush(producer: Producer) -> None:
+    if not producer.flush(FLUSH_SECONDS):
+        raise FreshrecallError(
+            f"Kafka did not take the records within {FLUSH_SECONDS} s. Check the broker, and run this again"
+        )
 
 
 class StoredLetter(NamedTuple):
@@ -91,10 +116,7 @@ class DeadLetterTopic:
         return count
 
     def _commit_resent(self, producer: Producer, reached: dict[str, dict[int, int]]) -> None:
-        if not producer.flush(FLUSH_SECONDS):
-            raise FreshrecallError(
-                f"Kafka did not take the records within {FLUSH_SECONDS} s. Check the broker, and run this again"
-            )
+        _flush(producer)
         while reached:
             cause, offsets = reached.popitem()
             commits = [

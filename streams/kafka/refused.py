@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 LOST = "lost"  # the cause on a notice that records left retention unread
+SKIPPED = "skipped"  # the cause on the records of a journal entry that an operator skipped
 SHOWN_BYTES = 300
 RECENT_LETTERS = 100  # kept in a worker's memory
 

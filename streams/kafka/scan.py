@@ -10,7 +10,7 @@ from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.kafka.clients import consumer_config
-from freshrecall.streams.kafka.cluster import Cluster
+from freshrecall.streams.kafka.cluster import Cluster, KafkaAway, retry_while_away
 
 SILENCE_SECONDS = 30.0  # without a message, after which the reading fails
 BATCH_MESSAGES, BATCH_SECONDS = 1000, 0.02
@@ -18,7 +18,7 @@ BATCH_MESSAGES, BATCH_SECONDS = 1000, 0.02
 
 def scan(cluster: Cluster, topic: str, starts: dict[int, int]) -> Iterator[Message]:
     """The messages of each partition in `starts`, from its offset there up to the end that it has now."""
-    highs = cluster.offsets((topic, partition) for partition in starts)
+    highs = retry_while_away(lambda: cluster.offsets((topic, partition) for partition in starts))
     ends = {partition: high for partition, high in zip(starts, highs, strict=True) if high > starts[partition]}
     if not ends:
         return
@@ -38,4 +38,4 @@ def scan(cluster: Cluster, topic: str, starts: dict[int, int]) -> Iterator[Messa
                         del ends[partition]
                     heard = time.monotonic()
             if time.monotonic() - heard > SILENCE_SECONDS:
-                raise FreshrecallError(f"Cannot read the topic {topic}: Kafka sent nothing for {SILENCE_SECONDS:.0f} s")
+                raise KafkaAway(f"Cannot read the topic {topic}: Kafka sent nothing for {SILENCE_SECONDS:.0f} s")

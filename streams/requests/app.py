@@ -82,8 +82,7 @@ async def host(worker: Worker, address: tuple[str, int], add_routes: Callable[[w
     """Runs until SIGTERM or SIGINT, or raises what stopped the worker."""
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, worker.stop)
-    # aiokafka logs each rebalance and failed connection. The watch reports an outage, and other failures raise.
-    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)
+    faust_driver.relay_aiokafka_errors()
     new_app = partial(make_app, worker.kafka, Path(worker.settings.worker.data_dir), *address)
     app = new_app()
     add_routes(app.web.web_app)
@@ -96,7 +95,7 @@ async def host(worker: Worker, address: tuple[str, int], add_routes: Callable[[w
     log.info("listening on http://%s:%d/", *address)
     worker.start()
     try:
-        await _until(lambda: worker.stopping or worker.unready is None)
+        await _until(lambda: worker.stopping or worker.admitted)
         while not worker.stopping:
             await _run_agent(app, worker)
             app = new_app()  # Faust cannot start an app twice; the first one's HTTP server stays

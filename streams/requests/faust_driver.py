@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import ssl
 import time
 from collections.abc import Mapping
 from functools import partial
@@ -34,6 +35,21 @@ FETCH_WAIT_SECONDS = 1.5
 # Patch: aiokafka has no setting for this, and would have the broker remake a deleted topic with the broker's defaults.
 # Subscribing by pattern avoids that too, but then fetches the metadata of every topic in the cluster.
 aiokafka.client.MetadataRequest = partial(aiokafka.client.MetadataRequest, allow_auto_topic_creation=False)
+
+
+class _LogRelay(logging.Handler):
+    """Passes on aiokafka's errors as warnings, since it tries again, less those about brokers that are away."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if not any(isinstance(value, ConnectionError | TimeoutError) for value in record.args or ()):
+            ConsumerThread.logger.warning("on the requests topic: %s", record.getMessage())
+
+
+def relay_aiokafka_errors() -> None:
+    """Below errors it logs each rebalance. An outage is the watch's to report."""
+    logger = logging.getLogger("aiokafka")
+    logger.setLevel(logging.ERROR)
+    logger.handlers, logger.propagate = [_LogRelay()], False
 
 
 class ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
@@ -70,6 +86,9 @@ class Consumer(driver.Consumer):  # type: ignore[misc]
         self.thread = ConsumerThread(self, loop=self.loop, beacon=self.beacon)
         return self.thread
 
+    def verify_event_path(self, now: float, tp: Any) -> None:
+        """Faust's check would log an error whenever the topic is idle, since it does not see our commits."""
+
     async def commit_topic(self, topic: str, offsets: Mapping[int, int]) -> bool:
         """Commits the offsets, by partition, of those partitions that are still this member's."""
         by_partition = {TopicPartition(topic, number): offset for number, offset in offsets.items()}
@@ -84,16 +103,17 @@ class Transport(driver.Transport):  # type: ignore[misc]
         self.settings = settings
 
 
+def tls_context(settings: KafkaSettings) -> ssl.SSLContext:
+    context: ssl.SSLContext = create_ssl_context(
+        cafile=settings.ca_file, certfile=settings.cert_file, keyfile=settings.key_file, password=settings.key_password
+    )
+    # Python 3.13 turns this on, and then refuses authorities that librdkafka and Java accept.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
+
+
 def _new_client(settings: KafkaSettings, conf: Any) -> AIOKafkaConsumer:
     """`conf` is the Faust app's."""
-    context = None
-    if uses_tls(settings):
-        context = create_ssl_context(
-            cafile=settings.ca_file,
-            certfile=settings.cert_file,
-            keyfile=settings.key_file,
-            password=settings.key_password,
-        )
     return AIOKafkaConsumer(
         bootstrap_servers=driver.server_list(conf.broker, Transport.default_port),
         client_id=conf.broker_client_id,
@@ -109,7 +129,7 @@ def _new_client(settings: KafkaSettings, conf: Any) -> AIOKafkaConsumer:
         metadata_max_age_ms=_ms(METADATA_SECONDS),
         fetch_max_wait_ms=_ms(FETCH_WAIT_SECONDS),
         security_protocol=security_protocol(settings),
-        ssl_context=context,
+        ssl_context=tls_context(settings) if uses_tls(settings) else None,
         sasl_mechanism=settings.sasl_mechanism,
         sasl_plain_username=settings.username,
         sasl_plain_password=settings.password,

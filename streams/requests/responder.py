@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import logging
 from collections import deque
-from itertools import groupby
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
@@ -21,6 +21,7 @@ from freshrecall.streams.wire.decoder import Decoder
 from freshrecall.streams.wire.encoder import error_reply
 from freshrecall.streams.wire.types import BadRecord
 from freshrecall.streams.wire.values import id_text
+from freshrecall.streams.worker.turns import one_turn
 from freshrecall.streams.worker.worker import Worker
 
 if TYPE_CHECKING:
@@ -87,10 +88,11 @@ class Responder:
         records = zip(decoded.starts, decoded.records, strict=True)
         requests = {n: record for n, record in records if isinstance(record, Request)}
         outcomes: dict[int, CandidateList | BadRecord] = {n: BadRecord(why, how) for n, why, how in decoded.rejects}
-        seq, answers = await self._worker.call(
-            lambda engine: (engine.seq, self._lists(engine, [*requests.values()], now))
-        )
+        waiting, answers = deque(requests.values()), list[CandidateList | BadRecord]()
+        while waiting:
+            answers += await self._worker.read(partial(one_turn, partial(self._list, now=now), waiting), begun=True)
         outcomes.update(zip(requests, answers, strict=True))
+        seq = await self._worker.call(lambda engine: engine.seq)
         for n, message in enumerate(batch):
             outcome = outcomes.get(n) or BadRecord("unknown_type", "only requests belong on the requests topic")
             if isinstance(outcome, CandidateList):
@@ -100,20 +102,14 @@ class Responder:
             else:
                 self._refuse(message, outcome, acks, seq, now)
 
-    def _lists(self, engine: Engine, requests: list[Request], now: int) -> list[CandidateList | BadRecord]:
-        outcomes: list[CandidateList | BadRecord] = []
-        for profile, group in groupby(requests, lambda request: request.profile):
-            run = list(group)
-            try:
-                outcomes += engine.answer(run, self._worker.settings.profile(profile), now)
-            except Exception as error:  # if it were raised, this request would stop each worker in turn
-                if len(run) > 1:  # reads change nothing, so each can be tried alone
-                    outcomes += [outcome for request in run for outcome in self._lists(engine, [request], now)]
-                    continue
-                if not isinstance(error, RequestError):
-                    log.exception("a request could not be answered")
-                outcomes.append(BadRecord("bad_request", str(error)))
-        return outcomes
+    def _list(self, request: Request, engine: Engine, now: int) -> CandidateList | BadRecord:
+        try:
+            profile = self._worker.settings.profile(request.profile)
+            return self._worker.numbered(engine.answer([request], profile, now))[0]
+        except Exception as error:  # if it were raised, this request would stop each worker in turn
+            if not isinstance(error, RequestError):
+                log.exception("a request could not be answered")
+            return BadRecord("bad_request", str(error))
 
     def _refuse(self, message: RequestMessage, fault: BadRecord, acks: Acks, seq: int, now: int) -> None:
         topics = self._worker.topics

@@ -36,7 +36,7 @@ class Checkpointer:
 
     @property
     def unsaved(self) -> bool:
-        return self._replica.position != self._position
+        return self._replica.position != self._position or not self._replica.stored
 
     def _run(self) -> None:
         while not self._stopping.wait(CHECK_SECONDS):
@@ -52,7 +52,8 @@ class Checkpointer:
             return age > min(RETRY_SECONDS, self._settings.checkpoint_seconds)
         records = self._settings.checkpoint_records * (BACKLOG_FACTOR if self._busy() else 1)
         return (
-            age > (self._settings.checkpoint_seconds if self.unsaved else IDLE_SECONDS)
+            not self._replica.stored
+            or age > (self._settings.checkpoint_seconds if self.unsaved else IDLE_SECONDS)
             or self._replica.engine.seq - self.status.seq >= records
         )
 
@@ -63,7 +64,7 @@ class Checkpointer:
 
         def capture() -> tuple[bytes, Arrays]:
             nonlocal position, seq
-            position, seq = replica.position, replica.engine.seq
+            position, seq, replica.stored = replica.position, replica.engine.seq, True
             return replica.capture()
 
         with self._saving:
@@ -75,6 +76,7 @@ class Checkpointer:
                         written = self._store.save(Saved.of(*capture()))
             except Exception as error:
                 status.failures, status.error = status.failures + 1, str(error)
+                replica.stored = False
                 raise
             finally:
                 self._tried = time.monotonic()

@@ -95,6 +95,12 @@ class Emitter:
             for user in self._watched.keys() & users:
                 self._watched[user].overtaken.add(user)
 
+    def outdate(self) -> None:
+        """After the replica has taken another state, and passed blocks that were never noted here."""
+        self.withdrawals += 1
+        for user, delivery in self._watched.items():
+            delivery.overtaken.add(user)
+
     def owe(self, users: set[str], position: int, arrived: float | None = None) -> None:
         """A user who is waiting already keeps their place, and that one list serves for both."""
         if new := users - self.owed:
@@ -129,7 +135,10 @@ class Emitter:
         with self._slicer.holding(len(users)):
             engine, now = self._replica.engine, now_ms()
             known = engine.known_users(users)
-            made = {topic: engine.lists(known, profile, now) for topic, profile in self._profiles.items()}
+            made = {
+                topic: self._replica.numbered(engine.lists(known, profile, now))
+                for topic, profile in self._profiles.items()
+            }
         forgotten = set(users).difference(known)
         for topic, lists in made.items():
             delivery.sent += zip(known, map(attrgetter("items"), lists), strict=True)

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from functools import partial
+from operator import itemgetter
+from pathlib import Path
 
 from msgspec import structs
 
 from freshrecall.models.records import Events
-from freshrecall.models.settings import Profile
-from freshrecall.streams.clock import now_ms
 from freshrecall.streams.intake.link import IntakeLink
 from freshrecall.streams.journal.follower import Follower
 from freshrecall.streams.journal.replica import Replica
+from freshrecall.streams.journal.topic import send_entry
 from freshrecall.streams.kafka.producer import Producer
-from freshrecall.streams.kafka.settings import KafkaSettings
-from freshrecall.streams.kafka.topics import Topics
+from freshrecall.streams.worker.agreement import Agreement
+from freshrecall.streams.worker.context import WorkerContext
 from freshrecall.streams.worker.emitter import Emitter
-from freshrecall.streams.worker.settings import WorkerSettings
-from freshrecall.streams.worker.status import WorkerStatus
+from freshrecall.streams.worker.status import Lag, WorkerStatus
 from freshrecall.streams.worker.sweep_process import Share
 from freshrecall.streams.worker.sweeper import Sweeper
+from freshrecall.streams.worker.trail import Trail
+from freshrecall.streams.worker.waiting import StallAlarm, Wait
 from freshrecall.streams.worker.watch import Watch
 
 UPKEEP_SECONDS = 0.02  # between exchanges with the intake, the watch and the sweeper
@@ -30,38 +32,38 @@ BACKLOG_SECONDS = 0.5
 LIST_SHARE = 0.03  # in a backlog, the seconds that lists get for each second of learning
 MAX_LIST_BUDGET_SECONDS = 0.05
 CURRENT_SECONDS = 2.0  # a worker this close to the journal's end has caught up
+BEHIND_SECONDS = 0.5  # of waiting, after which requests must leave time for learning and lists
 MANY_OWED = 10_000  # lists: about a second of work
 RECENT_USERS = 12
 
 
 class Pipeline:
     def __init__(
-        self,
-        kafka: KafkaSettings,
-        settings: WorkerSettings,
-        topics: Topics,
-        profiles: Mapping[str, Profile],
-        replica: Replica,
-        follower: Follower,
-        watch: Watch,
-        intake: IntakeLink,
+        self, context: WorkerContext, replica: Replica, follower: Follower, watch: Watch, intake: IntakeLink
     ) -> None:
-        """`profiles` is keyed by topic."""
+        kafka, settings, topics = context.settings.kafka, context.settings.worker, context.topics
+        producer, folder = Producer(kafka, linger_ms=1), Path(settings.data_dir)
         self.replica, self.watch, self.intake = replica, watch, intake
-        self.emitter = Emitter(replica, Producer(kafka, linger_ms=1), profiles)
+        self.emitter = Emitter(replica, producer, context.profiles)
+        send = partial(send_entry, producer, topics.journal)
+        self.agreement = Agreement(context.name, replica, send, settings.compare_seconds)
+        self.heal_from: set[str] | None = None  # the workers that agree, when this one should heal
+        self.trail = Trail(folder)
         self.admitted = False  # its settings agree with the journal's, so it may take partitions
         self.stopping = False
         self.trailing = 0.0  # seconds by which it is known to be behind the journal
+        self.behind = False  # records have waited, so requests should give way
         self.stepped_at = time.monotonic()
         self.replaced = 0  # users whose list the sweep found outdated
         self.recent_users: list[str] = []
-        self._follower, self._topics, self._list_topics = follower, topics, list(profiles)
+        self._follower, self._topics, self._list_topics = follower, topics, list(context.profiles)
         self._max_owed = settings.max_owed_lists
         self._backlog_until = self._upkeep_at = 0.0
         self._backlog_writer = ""
         self._list_budget = 0.0  # the seconds that lists may take now, during a backlog
-        self.sweeper = Sweeper(kafka, self._withdrawn, lambda: self.emitter.withdrawals, self._share)
-        replica.heartbeat = intake.heartbeat
+        self.sweeper = Sweeper(kafka, folder, replica, lambda: self.emitter.withdrawals, self._share)
+        self._alarm = StallAlarm()
+        replica.heartbeat, replica.on_check = intake.heartbeat, self.agreement.note
         follower.seek(replica.position)
 
     @property
@@ -79,8 +81,26 @@ class Pipeline:
         return time.monotonic() - self.watch.caught_up < CURRENT_SECONDS
 
     @property
+    def leads(self) -> bool:
+        """One worker does, for the work that a deployment needs only once."""
+        return (self._topics.events, 0) in self.intake.owned
+
+    @property
+    def finished(self) -> bool:
+        """After `stopping`: nothing is owed, and the replica has passed all that this worker appended."""
+        return self.intake.finished and not self.agreement.unseen
+
+    @property
     def _too_many_owed(self) -> bool:
         return len(self.emitter.owed) > self._max_owed
+
+    def adopt(self, fresh: Replica) -> None:
+        """Goes on from another state. The intake must have been started again, since blocks may be passed unseen."""
+        self.replica.adopt(fresh)
+        self._follower.seek(fresh.position)
+        self.emitter.outdate()
+        self.agreement.begin_again()
+        self.heal_from, self.watch.caught_up = None, 0.0
 
     def step(self) -> None:
         """Sends a slice of lists, applies the next entries, and takes the broker's acknowledgements."""
@@ -102,6 +122,7 @@ class Pipeline:
         if not (entries := self._follower.read(timeout)):
             return
         started = time.monotonic()
+        self.trail.note(entries[0].position, entries[-1].position)
         for position, block, follows in self.replica.apply(entries):
             self.emitter.note(position, block, mine=self.intake.claim(block, position, follows))
             if block.backlog:
@@ -122,14 +143,13 @@ class Pipeline:
             self.emitter.owe(set(users), self.replica.position)
             self.replaced += len(users)
         settled = self.emitter.settle(self.watch.caught_up)
+        self.behind = self.busy or max(self.trailing, self._lists_age()) > BEHIND_SECONDS
+        self.agreement.active = self.admitted and not self.stopping
+        self.heal_from = self.agreement.step()
         ready = self.admitted and self.current
         self.intake.exchange(
             self.replica.offsets, settled, ready=ready, full=self._too_many_owed, stopping=self.stopping
         )
-
-    def _withdrawn(self) -> set[str]:
-        with self.replica.lock:
-            return self.replica.engine.withdrawn(now_ms())
 
     def _share(self) -> Share:
         """The partitions of the candidates topics are shared out as those of the events topic are."""
@@ -140,15 +160,40 @@ class Pipeline:
             for topic in self._list_topics
         }
 
+    def _lists_age(self) -> float:
+        return max(0.0, time.time() - oldest) if (oldest := self.emitter.oldest) else 0.0
+
+    def _oldest_wait(self) -> Wait | None:
+        """The age of the oldest record that waits, with the stage that holds it up."""
+        replica, watch = self.replica, self.watch
+        position = replica.position
+        learning = Wait(watch.trailing(position), "learning", f"journal offset {position}", replica.engine.seq)
+        lists = Wait(self._lists_age(), "lists", "the candidates topics", self.emitter.delivered)
+        oldest = max(learning, lists, *watch.inputs.waits(replica.offsets, self.intake.owned), key=itemgetter(0))
+        if oldest.seconds <= 0:
+            return None
+        if not watch.broker_up:
+            return oldest._replace(stage="kafka")
+        if learning.seconds > CURRENT_SECONDS:  # what the other stages wait for
+            return learning._replace(seconds=oldest.seconds)
+        if oldest.stage == "commit" and lists.seconds:
+            return lists._replace(seconds=oldest.seconds)
+        # In a backlog, a partition whose records are newer stands still while the others move.
+        return oldest._replace(progress=position) if self.busy else oldest
+
     def describe(self, status: WorkerStatus) -> None:
         """Fills in its part of `status`, from any thread."""
         emitter, intake = self.emitter, self.intake
         status.broker_up = self.watch.broker_up
         for topic, partition in intake.owned:
             status.partitions.setdefault(topic, []).append(partition)
-        status.lag = self.watch.lag(self.replica.position, self.replica.offsets)
-        status.lag.lists = len(emitter.owed)
-        status.lag.seconds = max(0.0, time.time() - oldest) if (oldest := emitter.oldest) else 0.0
+        status.lag = Lag(journal=max(0, self.watch.journal_end - self.replica.position), lists=len(emitter.owed))
+        self.watch.inputs.count(status.lag, self.replica.offsets)
+        if oldest := self._oldest_wait():
+            status.lag.seconds, status.lag.stage = oldest.seconds, oldest.stage
+        status.lag.stalled = self._alarm.stalled(oldest)
+        status.journal_offset, status.rewinds = self.replica.position, len(self.replica.corrections.rewinds)
+        status.sweep, status.replicas = structs.replace(self.sweeper.status), structs.replace(self.agreement.status)
         status.records, status.rebalances = intake.records, intake.rebalances
         status.lists, status.replaced_lists = emitter.delivered, self.replaced
         status.latency = structs.replace(emitter.latency, counts=list(emitter.latency.counts))

@@ -7,6 +7,7 @@ from typing import Annotated, Protocol
 from msgspec import Meta, Struct
 
 from freshrecall.models.settings import ModelSettings, Profile
+from freshrecall.state.storage.backup_settings import BackupSettings
 from freshrecall.streams.kafka.settings import KafkaSettings
 from freshrecall.streams.milvus.settings import MilvusSettings
 from freshrecall.streams.wire.types import WireSettings
@@ -24,6 +25,9 @@ class WorkerSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     checkpoint_records: Annotated[
         int, Meta(ge=1, description="Checkpoint sooner after this many records, which keeps a restart short")
     ] = 1_000_000
+    compare_seconds: Annotated[
+        float, Meta(gt=0, le=86_400, description="Seconds between comparisons of the workers' models, while they learn")
+    ] = 10.0
     max_owed_lists: Annotated[
         int, Meta(ge=1, description="In a backlog, learning waits once this many users are waiting for a list")
     ] = 1_000_000
@@ -40,6 +44,8 @@ class Configuration(Protocol):
     def kafka(self) -> KafkaSettings: ...
     @property
     def worker(self) -> WorkerSettings: ...
+    @property
+    def backup(self) -> BackupSettings: ...
     @property
     def milvus(self) -> MilvusSettings: ...
 

@@ -6,58 +6,76 @@ import contextlib
 import logging
 import os
 import threading
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 
-import msgspec
-from confluent_kafka import KafkaException
 from msgspec import Struct
 
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.children import NICENESS, Parent
-from freshrecall.streams.kafka.cluster import Cluster
+from freshrecall.streams.clock import now_ms
+from freshrecall.streams.kafka.cluster import Cluster, retry_while_away
 from freshrecall.streams.kafka.scan import scan
 from freshrecall.streams.kafka.settings import KafkaSettings
+from freshrecall.streams.worker.list_index import ListIndex
 
 log = logging.getLogger("freshrecall.streams.worker.sweeper")
 
 Share = dict[str, list[int]]  # by candidates topic, the partitions that this worker looks after
+USERS_AT_ONCE = 4096  # about a millisecond of the engine's time
 
 
 class SweepJob(Struct, tag=True):
     kafka: KafkaSettings
+    folder: str  # of the indexes
     share: Share
     items: set[str]  # those that are withdrawn
+    outdated_below: int  # a list with a lower `seq` is from before a rewind
+    census: bool  # every user with a list is wanted too
 
 
-class SweepResult(Struct, tag=True):
+class Stale(Struct, tag=True):
+    """Users whose list must be sent again."""
+
     users: list[str]
 
 
-class ListedItems(Struct, gc=False):
-    """The fields of a list that a sweep reads."""
+class Listed(Struct, tag=True):
+    """Users who have a list."""
 
-    user: str
-    items: list[str]
+    users: list[str]
 
 
-def stale_users(job: SweepJob) -> list[str]:
-    """Those whose last list on any of the topics holds one of the items."""
-    cluster = Cluster(job.kafka)
+class SweepEnd(Struct, tag=True):
+    error: str | None = None
+
+
+FromSweep = Stale | Listed | SweepEnd
+
+
+def sweep(job: SweepJob) -> Iterator[Stale | Listed]:
+    cluster, folder = Cluster(job.kafka), Path(job.folder)
     cluster.connect()
-    decode = msgspec.json.Decoder(ListedItems).decode
-    users: set[str] = set()
-    for topic, partitions in job.share.items():
-        stale: dict[object, str] = {}
-        lows = cluster.offsets(((topic, partition) for partition in partitions), earliest=True)
-        for message in scan(cluster, topic, dict(zip(partitions, lows, strict=True))):
-            stale.pop(message.key(), None)
+    found = retry_while_away(lambda: cluster.describe(job.share))
+    paths = {(topic, n): folder / f"{topic}-{n}" for topic in found for n in job.share[topic]}
+    for path in set(folder.glob("*")) - set(paths.values()):
+        path.unlink()
+    for (topic, partition), path in paths.items():
+        ends = partial(cluster.offsets, [(topic, partition)])
+        (low,), (high,) = retry_while_away(partial(ends, earliest=True)), retry_while_away(ends)
+        index = ListIndex.load(path, found[topic].id, low, high)
+        if index.next < high:
+            for message in scan(cluster, topic, {partition: index.next}):
+                index.add(message)
             try:
-                listed = decode(message.value() or b"")
-            except msgspec.DecodeError:
-                continue  # a tombstone
-            if not job.items.isdisjoint(listed.items):
-                stale[message.key()] = listed.user
-        users.update(stale.values())
-    return list(users)
+                folder.mkdir(exist_ok=True, mode=0o700)
+                index.save(path)
+            except OSError as error:
+                log.warning("cannot write %s, so the next sweep reads more: %s", path, error.strerror)
+        yield Stale(list(index.outdated(job.items, job.outdated_below) | index.segment_closer(now_ms())))
+        users = list(index.lists) if job.census else []
+        yield from (Listed(users[start : start + USERS_AT_ONCE]) for start in range(0, len(users), USERS_AT_ONCE))
 
 
 def main() -> None:
@@ -74,9 +92,11 @@ def main() -> None:
         assert job
         threading.Thread(target=exit_with_parent, daemon=True).start()
         try:
-            parent.send(SweepResult(stale_users(job)))
-        except (FreshrecallError, KafkaException) as error:
-            log.warning("%s", error)
+            for found in sweep(job):
+                parent.send(found)
+            parent.send(SweepEnd())
+        except Exception as error:
+            parent.send(SweepEnd(str(error) if isinstance(error, FreshrecallError) else repr(error)))
 
 
 if __name__ == "__main__":

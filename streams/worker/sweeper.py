@@ -1,6 +1,6 @@
-"""Finds lists on the candidates topics that hold an item that is hidden, deleted or expired.
+"""Finds outdated lists on the candidates topics: with a withdrawn item, from before a rewind, or of an evicted user.
 
-It reads the topics, so it needs no state and holds after any restart. The reading is done by a short-lived process.
+It goes by what the topics hold, so it is right after any restart. The reading is done by a short-lived process.
 """
 
 from __future__ import annotations
@@ -10,17 +10,24 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from pathlib import Path
 
+from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.children import Child
+from freshrecall.streams.clock import now_ms
+from freshrecall.streams.journal.replica import Replica
 from freshrecall.streams.kafka.settings import KafkaSettings
-from freshrecall.streams.worker.sweep_process import Share, SweepJob, SweepResult
+from freshrecall.streams.worker.status import SweepStatus
+from freshrecall.streams.worker.sweep_process import FromSweep, Listed, Share, SweepEnd, SweepJob
 
 log = logging.getLogger(__name__)
 
 CHECK_SECONDS = 0.5  # between checks for a reason to sweep
+CENSUS_SECONDS = 3600.0  # between searches for the lists of users whom the model no longer has
 EXPIRY_SHARE = 0.002  # of the engine's time, for finding items that have expired
 POLL_SECONDS = 0.1
 STOP_SECONDS = 0.5
+RETRY_SECONDS = 5.0
 REST_FACTOR = 2  # a sweep is followed by a rest this many times as long
 
 
@@ -28,51 +35,73 @@ class Sweeper:
     def __init__(
         self,
         kafka: KafkaSettings,
-        withdrawn: Callable[[], set[str]],
+        data_dir: Path,
+        replica: Replica,
         withdrawals: Callable[[], int],
         share: Callable[[], Share],
     ) -> None:
         """`withdrawals` is cheap, and changes whenever a record withdraws an item."""
         self.found: deque[list[str]] = deque()  # users whose lists must be sent again
-        self._kafka, self._withdrawn, self._withdrawals, self._share = kafka, withdrawn, withdrawals, share
+        self.status = SweepStatus()
+        self._kafka, self._folder, self._replica = kafka, data_dir.absolute() / "lists", replica
+        self._withdrawals, self._share = withdrawals, share
+        self._handled: object = None  # the reasons that the last sweep dealt with
+        self._swept: set[str] = set()
+        self._expiry_check_at, self._census_at = 0.0, time.monotonic() + CENSUS_SECONDS
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="sweeper", daemon=True)
         self._thread.start()
 
     def _run(self) -> None:
-        """Sweeps when a record withdraws an item, when partitions move, and when an item has expired."""
-        swept: set[str] = set()
-        handled, next_expiry_check = None, 0.0
         while not self._stopping.wait(CHECK_SECONDS):
-            started = time.monotonic()
-            withdrawals, share = self._withdrawals(), self._share()
-            changed = handled != (withdrawals, share)
-            if not changed and started < next_expiry_check:
-                continue
-            cpu = time.thread_time()
-            items = self._withdrawn()
-            next_expiry_check = started + (time.thread_time() - cpu) / EXPIRY_SHARE
-            handled = withdrawals, share
-            if items and any(share.values()) and (changed or not items <= swept):
-                if not self._sweep(SweepJob(self._kafka, share, items)):
-                    handled = None
-                self._stopping.wait(REST_FACTOR * (time.monotonic() - started))
-            swept = items
+            try:
+                self._step()
+            except Exception as error:  # whatever it is, lists must go on
+                self.status.failures, self.status.error, self._handled = self.status.failures + 1, str(error), None
+                unexpected = not isinstance(error, FreshrecallError)
+                log.warning("a sweep for outdated lists failed, and will be repeated: %s", error, exc_info=unexpected)
+                self._stopping.wait(RETRY_SECONDS)
 
-    def _sweep(self, job: SweepJob) -> bool:
-        """False if it must be done again."""
-        child: Child[SweepResult] = Child("freshrecall.streams.worker.sweep_process", SweepResult)
+    def _step(self) -> None:
+        """Sweeps when an item is withdrawn or has expired, when partitions move, after a rewind, and for a census."""
+        started, replica, share = time.monotonic(), self._replica, self._share()
+        below, census = replica.corrections.outdated_below, started > self._census_at
+        reasons = self._withdrawals(), share, below
+        changed = reasons != self._handled
+        if not census and not (any(share.values()) and (changed or started > self._expiry_check_at)):
+            return
+        cpu = time.thread_time()
+        with replica.lock:
+            items = replica.engine.withdrawn(now_ms())
+        self._expiry_check_at = started + (time.thread_time() - cpu) / EXPIRY_SHARE
+        if census or (changed and (items or below)) or not items <= self._swept:
+            self._sweep(SweepJob(self._kafka, str(self._folder), share, items, below, census))
+            self.status.time, self.status.seconds, self.status.error = time.time(), time.monotonic() - started, None
+            if census:
+                self._census_at = started + CENSUS_SECONDS
+            self._stopping.wait(REST_FACTOR * self.status.seconds)
+        self._handled, self._swept, self.status.error = reasons, items, None
+
+    def _sweep(self, job: SweepJob) -> None:
+        child: Child[FromSweep] = Child("freshrecall.streams.worker.sweep_process", FromSweep)
         try:
             child.send(job)
             while not self._stopping.is_set():
-                if found := child.receive(POLL_SECONDS):
+                found = child.receive(POLL_SECONDS)
+                if isinstance(found, SweepEnd):
+                    if found.error:
+                        raise FreshrecallError(found.error)
+                    return
+                if isinstance(found, Listed):
+                    with self._replica.lock:
+                        known = self._replica.engine.known_users(found.users)
+                    self.found.append(list(set(found.users).difference(known)))
+                elif found:
                     self.found.append(found.users)
-                    return True
         except (EOFError, OSError):
-            log.warning("a sweep for withdrawn items did not finish; it will be tried again")
+            raise FreshrecallError("its process ended") from None
         finally:
             child.close()
-        return False
 
     def close(self) -> None:
         self._stopping.set()

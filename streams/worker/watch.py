@@ -1,4 +1,7 @@
-"""Polls the cluster from a thread: the journal's end, the group's lag, and topics that come and go."""
+"""Polls the cluster from two threads: the journal's end, and the group's lag and topics that come and go.
+
+They are apart so that an input partition with no leader does not hold up the commits of the others.
+"""
 
 from __future__ import annotations
 
@@ -6,14 +9,14 @@ import logging
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 
 from confluent_kafka import KafkaException
 
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.streams.journal.entries import Offsets, source_name
-from freshrecall.streams.kafka.cluster import Cluster, GroupOffsets, Topic
+from freshrecall.streams.kafka.cluster import Cluster, Topic
 from freshrecall.streams.kafka.topics import Topics, group_id
-from freshrecall.streams.worker.status import Lag
+from freshrecall.streams.worker.waiting import InputLag
 
 log = logging.getLogger(__name__)
 
@@ -26,21 +29,24 @@ MISSING_SECONDS = 30.0  # time for whoever deleted a topic to make it again
 class Watch:
     def __init__(self, cluster: Cluster, topics: Topics, found: dict[str, Topic]) -> None:
         self.found = found
+        self.inputs = InputLag(topics)
         self.caught_up = 0.0  # all that was in the journal at this monotonic time has been applied
-        self.measured = 0.0  # the monotonic time at which the last measurement of the lag began
         self.journal_end = 0
         self._cluster, self._topics = cluster, topics
         self._ends: deque[tuple[float, int]] = deque()  # (time, the journal's end then), until the replica is there
-        self._group_offsets: list[GroupOffsets] = []
-        self._heard = time.monotonic()
         self._missing_since: dict[str, float] = {}
         self._failure: BaseException | None = None
         self._measure_now = threading.Event()
-        threading.Thread(target=self._run, name="watch", daemon=True).start()
+        self._heard = dict.fromkeys(("journal watch", "lag watch"), time.monotonic())
+        self._away, self._noting = False, threading.Lock()
+        polls = (self._read_end, JOURNAL_SECONDS, threading.Event()), (self._measure, LAG_SECONDS, self._measure_now)
+        for name, poll in zip(self._heard, polls, strict=True):
+            threading.Thread(target=self._repeat, args=(name, *poll), name=name, daemon=True).start()
 
     @property
     def broker_up(self) -> bool:
-        return time.monotonic() - self._heard < AWAY_SECONDS
+        """False too if only a partition that is needed has no leader."""
+        return time.monotonic() - min(self._heard.values()) < AWAY_SECONDS
 
     def advance(self, position: int) -> float:
         """Takes the replica's position, and gives the seconds by which it is known to trail the journal."""
@@ -50,46 +56,51 @@ class Watch:
             self.caught_up = self._ends.popleft()[0]
         return time.monotonic() - self._ends[0][0] if self._ends else 0.0
 
+    def trailing(self, position: int) -> float:
+        """The same seconds, for any thread."""
+        return next((time.monotonic() - seen for seen, end in tuple(self._ends) if end > position), 0.0)
+
     def measure_now(self) -> None:
         self._measure_now.set()
 
-    def lag(self, position: int, applied: Offsets) -> Lag:
-        lag = Lag(journal=max(0, self.journal_end - position))
-        for offsets in self._group_offsets:
-            learned = applied.get(source_name(self.found[offsets.topic].id, offsets.partition), 0)
-            unlearned = max(0, offsets.high - max(offsets.low, learned))
-            lag.intake += unlearned
-            lag.total += max(unlearned, offsets.lag)
-        return lag
-
-    def _run(self) -> None:
-        away = False
+    def _repeat(self, name: str, poll: Callable[[], None], seconds: float, sooner: threading.Event) -> None:
         while True:
-            asked = time.monotonic()
+            sooner.clear()
             try:
-                if self._measure_now.is_set() or away or asked - self.measured > LAG_SECONDS:
-                    self._measure_now.clear()
-                    self._check_topics()
-                    inputs = [self._topics.events, self._topics.catalog]
-                    self._group_offsets = self._cluster.group_offsets(inputs, group_id(self._cluster.settings))
-                    self.measured = asked
-                (self.journal_end,) = self._cluster.offsets([(self._topics.journal, 0)])
-                self._ends.append((asked, self.journal_end))
-                self._heard = time.monotonic()
-                if away:
-                    log.info("Kafka is back")
-                away = False
+                poll()
             except KafkaException as error:
-                if not away and not self.broker_up:
-                    log.error("Kafka is away (%s); waiting for it", self._cluster.connection_error() or error)
-                    away = True
+                self._note_outage(error)
                 time.sleep(JOURNAL_SECONDS)
+                continue
             except Exception as error:
                 self._failure = error
                 return
-            self._measure_now.wait(JOURNAL_SECONDS)
+            self._heard[name] = time.monotonic()
+            self._note_outage(None)
+            sooner.wait(seconds)
 
-    def _check_topics(self) -> None:
+    def _note_outage(self, error: KafkaException | None) -> None:
+        with self._noting:
+            if error and not self._away and not self.broker_up:
+                causes = filter(None, [error.args[0].str(), self._cluster.connection_error()])
+                log.error("Kafka is away (%s); waiting for it", "; ".join(causes))
+                self._away = True
+            elif self._away and self.broker_up:
+                log.info("Kafka is back")
+                self._away = False
+
+    def _read_end(self) -> None:
+        asked = time.monotonic()
+        (self.journal_end,) = self._cluster.offsets([(self._topics.journal, 0)])
+        self._ends.append((asked, self.journal_end))
+
+    def _measure(self) -> None:
+        asked, found = time.monotonic(), self._check_topics()
+        inputs = {name: found[name] for name in (self._topics.events, self._topics.catalog) if name in found}
+        self.inputs.note(asked, inputs, self._cluster.group_offsets(inputs, group_id(self._cluster.settings)))
+
+    def _check_topics(self) -> dict[str, Topic]:
+        """Gives those that exist."""
         topics, now = self._topics, time.monotonic()
         found = self._cluster.describe(topics.names())
         for name, before in self.found.items():
@@ -99,8 +110,9 @@ class Watch:
                 if now - self._missing_since.setdefault(name, now) > MISSING_SECONDS:
                     raise FreshrecallError(f"The topic {name} was deleted. Start the worker again, which creates it")
                 continue
-            self._missing_since.pop(name, None)
-            if found[name].id == before.id:
+            was_missing = self._missing_since.pop(name, None) is not None
+            # While brokers gain topic ids, some give one and some do not.
+            if not (was_missing if name in (before.id, found[name].id) else found[name].id != before.id):
                 continue
             if name == topics.journal:
                 raise FreshrecallError(
@@ -108,3 +120,4 @@ class Watch:
                 )
             log.warning("the topic %s was deleted and made again; what it held is gone", name)
         self.found = self.found | found
+        return found

@@ -58,14 +58,19 @@ def listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def new_cluster_id():
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+
+
 class Broker:
     """Starts as a context manager. `stop()` then `start()` is a restart with the same data and address.
 
     `secure` adds a SASL_SSL listener at `secure_address`, for USER and PASSWORD by PLAIN or SCRAM-SHA-512, whose
     certificate is `ca_file`. `benchmark` trades a quick start for the JVM's optimising compiler and a larger heap.
+    In `config`, None leaves a setting at Kafka's default.
     """
 
-    def __init__(self, folder, port=None, *, secure=False, benchmark=False, config=None):
+    def __init__(self, folder, port=None, *, secure=False, benchmark=False, config=None, cluster_id=None):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.port = port or free_port()
@@ -74,10 +79,11 @@ class Broker:
         self.ca_file = self.folder / "ca.pem"
         self.log_file = self.folder / "kafka.log"
         self.process = None
+        self._cluster_id = cluster_id or new_cluster_id()
         self._options = ["-Xmx1g"] if benchmark else ["-Xmx512m", "-XX:TieredStopAtLevel=1"]
         self._properties = self.folder / "server.properties"
         settings = self._settings() | (config or {})
-        self._properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        self._properties.write_text("".join(f"{key}={value}\n" for key, value in settings.items() if value is not None))
 
     def _settings(self):
         controller = f"127.0.0.1:{free_port()}"
@@ -97,7 +103,6 @@ class Broker:
             "transaction.state.log.replication.factor": 1,
             "transaction.state.log.min.isr": 1,
             "group.initial.rebalance.delay.ms": 0,
-            "group.min.session.timeout.ms": 1000,
             # A killed broker cannot register again until its last session has timed out.
             "broker.session.timeout.ms": 3000,
             "broker.heartbeat.interval.ms": 500,
@@ -130,15 +135,20 @@ class Broker:
         return ["java", *self._options, "-XX:+UseSerialGC", quiet, "-cp", f"{jars()}/*", *map(str, arguments)]
 
     def start(self):
+        return self.launch().wait()
+
+    def launch(self):
         if listening(self.port):
             raise RuntimeError(f"Something is already listening on {self.address}")
         with self.log_file.open("ab") as log:
             if not (self.folder / "data" / "meta.properties").exists():
-                cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
                 account = [f"--add-scram=SCRAM-SHA-512=[name={USER},password={PASSWORD}]"] * bool(self.secure_address)
-                tool = self._java("kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", *account)
+                tool = self._java("kafka.tools.StorageTool", "format", f"--cluster-id={self._cluster_id}", *account)
                 subprocess.run([*tool, "-c", self._properties], check=True, stdout=log, stderr=log)
             self.process = subprocess.Popen(self._java("kafka.Kafka", self._properties), stdout=log, stderr=log)
+        return self
+
+    def wait(self):
         deadline = time.monotonic() + 120
         while not listening(self.port):
             if self.process.poll() is not None or time.monotonic() > deadline:

@@ -1,5 +1,6 @@
 """A deployment's topics, as tests make and remake them."""
 
+from confluent_kafka import OFFSET_END, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from freshrecall.streams.kafka.cluster import Cluster
@@ -19,6 +20,13 @@ def with_topics(deployment, partitions=1):
 
 def admin(deployment):
     return AdminClient({"bootstrap.servers": deployment.brokers})
+
+
+def expire(deployment, role, below=OFFSET_END):
+    """Does to the first partition what retention does, at once."""
+    client = admin(deployment)
+    for answer in client.delete_records([TopicPartition(deployment.topic(role), 0, below)]).values():
+        answer.result()
 
 
 def remake(deployment, role, partitions):

@@ -15,16 +15,17 @@ from pathlib import Path
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Producer, TopicPartition
 
 from tests.support.broker import free_port
+from tests.support.programs import run
 
 START_SECONDS = 240  # a first start compiles the kernels
 
 
-def wait_for(condition, what="a condition", timeout=60):
+def wait_for(condition, what="a condition", timeout=60, every=0.05):
     """The first true value of `condition()`."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
-        time.sleep(0.05)
+        time.sleep(every)
     return value
 
 
@@ -105,7 +106,12 @@ class Deployment:
         self.brokers, self.folder = brokers, Path(folder)
         self.prefix = f"t{uuid.uuid4().hex[:10]}"
         self.workers = []
-        self._config = {"bootstrap.servers": brokers, "log_level": 0, "reconnect.backoff.max.ms": 500}
+        self._config = {
+            "bootstrap.servers": brokers,
+            "log_level": 0,
+            "reconnect.backoff.max.ms": 500,
+            "socket.timeout.ms": 10_000,
+        }
 
     def topic(self, role):
         return f"{self.prefix}.{role}"
@@ -122,6 +128,16 @@ class Deployment:
         worker = self.worker(*arguments, env=env).start()
         worker.wait(START_SECONDS)
         return worker
+
+    def command(self, name, *arguments, env=None):
+        """Runs one of freshrecall's commands on this deployment."""
+        place = ["--brokers", self.brokers, "--prefix", self.prefix]
+        return run(
+            sys.executable, "-m", "freshrecall.ops.cli", name, *place, *map(str, arguments), env=env, timeout=600
+        )
+
+    def consumer(self, group):
+        return contextlib.closing(Consumer(self._config | {"group.id": group}))
 
     def producer(self, **config):
         ordered = {"enable.idempotence": True, "partitioner": "murmur2_random"}
@@ -164,7 +180,7 @@ class Deployment:
 
     def group_lag(self, group, *roles):
         """The records on these topics that the group has not committed, by Kafka's own account."""
-        with contextlib.closing(Consumer(self._config | {"group.id": group})) as consumer:
+        with self.consumer(group) as consumer:
             topics = (consumer.list_topics(name, 30).topics[name] for name in map(self.topic, roles))
             partitions = [TopicPartition(topic.topic, n) for topic in topics for n in topic.partitions]
             ends = [(consumer.get_watermark_offsets(c, 30), c.offset) for c in consumer.committed(partitions, 30)]

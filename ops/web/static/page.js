@@ -54,13 +54,17 @@ function showCharts(status) {
 }
 
 function showFacts(status) {
-  const { checkpoint, milvus, quality } = status;
+  const { backup, checkpoint, milvus, quality, replicas } = status;
   const stores = Object.entries(status.memory).sort((a, b) => b[1] - a[1]);
   const drift = quality.drift.blend;
+  const agreement = replicas.agreeing > 1 ? `${replicas.agreeing} agree` : replicas.agreeing ? "only this one" : "not compared yet";
   const trouble = (text) => element("span", { className: "problem" }, text);
   fill(byId("facts"), terms([
     ["Kafka", status.broker_up ? `${Object.values(status.partitions).flat().length} input partitions` : trouble("out of reach")],
     ["Checkpoint", checkpoint.error ? trouble(checkpoint.error) : checkpoint.time ? ago(checkpoint.time * 1000) : "none yet"],
+    ["Backup", !backup ? "off" : backup.error ? trouble(backup.error) : backup.time ? ago(backup.time * 1000) : "none yet"],
+    ["Replicas", replicas.differing.length ? trouble(`differing: ${replicas.differing.join(", ")}`) : agreement],
+    ...[...status.weaknesses, status.sweep.error].filter(Boolean).map((text) => ["Warning", trouble(text)]),
     ["Milvus", !milvus ? "off" : milvus.up ? `${duration(milvus.behind_seconds)} behind` : trouble(milvus.error ?? "starting")],
     ["Recall drift", drift ? `${drift.direction}, ${ago(drift.ts)}` : "none seen"],
     ["Model memory", bytes(stores.reduce((sum, [, size]) => sum + size, 0))],
@@ -97,6 +101,8 @@ async function refresh() {
   byId("login").hidden = true;
   if (!status.ready) showState(status.reason ?? "not ready", "warn");
   else if (!status.broker_up) showState("Kafka is out of reach", "bad");
+  else if (status.lags.stalled) showState(`stalled for ${duration(status.lags.seconds)}: ${status.lags.stage}`, "bad");
+  else if (status.replicas.drifted) showState("its model differs from the others'", "bad");
   else showState("ready", "good");
   byId("identity").textContent = `${status.group} · ${status.name} · version ${status.version} · up ${duration(status.uptime_seconds)}`;
   showTotals(status);

@@ -58,6 +58,7 @@ def test_composes_commands_and_variables_are_ones_that_freshrecall_takes(service
     variables = {name: value for name, value in services["worker"]["environment"].items() if value}
     settings = load_settings(environ=variables | {"FRESHRECALL_HTTP_TOKEN": token.strip()})
     assert settings.http.address()
+    assert settings.backup.location in [mount["target"] for mount in services["worker"]["volumes"] if "source" in mount]
     assert settings.kafka.brokers in services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
     for command in (shlex.split(services["worker"]["command"][0])[4:], services["simulator"]["command"]):
         usage = run("freshrecall", command[0], "--help").stdout
@@ -83,7 +84,8 @@ def worker(brokers, tmp_path_factory):
     """Has learned, scored visits, refused a record, answered a ranker and published to Milvus."""
     program("prometheus")
     with Deployment(brokers, tmp_path_factory.mktemp("scraped")) as deployment:
-        worker = deployment.serve(env={"FRESHRECALL_HTTP_TOKEN": TOKEN, "FRESHRECALL_MILVUS_ENABLED": "true"})
+        env = {"FRESHRECALL_HTTP_TOKEN": TOKEN, "FRESHRECALL_MILVUS_ENABLED": "true"}
+        worker = deployment.serve("--set", f"backup.location={deployment.folder / 'backups'}", env=env)
         events = Shop(items=200, users=100).events(3000)
         columns = zip(events.users, events.items, events.ts, strict=True)
         deployment.send([b"{", *(msgspec.json.encode({"user": u, "item": i, "ts": ts}) for u, i, ts in columns)])

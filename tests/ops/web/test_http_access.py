@@ -8,7 +8,7 @@ from freshrecall.ops.config.http_settings import HttpSettings
 from freshrecall.ops.web.operations import OPERATIONS
 from freshrecall.state.errors import FreshrecallError
 from tests.support.broker import free_port
-from tests.support.chaos import plantable
+from tests.support.faults import plantable
 from tests.support.http_calls import call
 from tests.support.workers import Deployment, wait_for
 

@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import socket
+from contextlib import ExitStack
 from urllib.parse import urlencode
 
 import jsonschema
@@ -9,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from freshrecall.ops.web.limits import BODIES_IN_FLIGHT
 from freshrecall.ops.web.operations import OPERATIONS
 from freshrecall.ops.web.schemas import openapi_document, record_schema
 from freshrecall.state.storage.snapshots import read_snapshot
@@ -166,6 +169,9 @@ def test_history_is_newest_first_and_reads_create_nothing(worker):
         ("/candidates", [{"user": "a"}, {"user": "b", "k": -1}], 400, "request 1"),
         ("/candidates", {"users": ["a", None]}, 400, "user 1"),
         ("/candidates", {"users": ["a"] * 1001}, 413, "1,000"),
+        ("/candidates", b"[" + b"0," * 400_000 + b"0]", 413, "1,000"),
+        ("/candidates", {"user": "a", "exclude": [[]] * 110_000}, 413, "200,000"),
+        ("/events", b"[" + b"0," * 400_000 + b"0]", 413, "100,000"),
         ("/events", b" \n", 400, "empty"),
         ("/events", b'[{"user": "a", "item": "b"},', 400, "none of it"),
         ("/events", b"{}\n" * 100_001, 413, "100,000"),
@@ -256,3 +262,27 @@ def test_real_records_fit_their_schemas(site, worker):
         for example in examples:
             validator.validate(example)
         assert not validator.is_valid(examples[0] | {"user": [], "item": []})
+
+
+def test_a_large_answer_is_streamed_whole_and_a_late_bad_request_still_fails_the_call(worker):
+    long_names = [{"type": "item", "item": f"{n:0500}", "features": {"category": "long"}} for n in range(20)]
+    call(worker, "/events", long_names)
+    worker.wait(lag=0)
+    requests = [{"user": f"u{n}", "filter": {"category": "long"}} for n in range(250)]
+    answer = call(worker, "/candidates", requests)
+    assert answer.headers["Transfer-Encoding"] == "chunked"
+    assert [(one["user"], len(one["items"])) for one in answer.json] == [(one["user"], 20) for one in requests]
+    assert call(worker, "/candidates", [*requests, {"user": "u1", "channels": ["ffm"]}]).status == 400
+    call(worker, "/events", [item | {"deleted": True} for item in long_names])
+
+
+def test_bodies_in_flight_are_bounded_and_their_room_comes_back(worker):
+    event, address = {"user": "patient", "item": "hat1"}, worker.url.removeprefix("http://").split(":")
+    head = b"POST /events HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000000\r\n\r\n"
+    with ExitStack() as uploads:
+        for _ in range(BODIES_IN_FLIGHT):
+            uploads.enter_context(socket.create_connection(address)).sendall(head + b" " * 999_990)
+        refusal = wait_for(lambda: (answer := call(worker, "/events", b"{}" + b" " * 50)).status == 429 and answer)
+        assert (refusal.error, refusal.headers["Retry-After"]) == ((429, "overloaded"), "1")
+        assert call(worker, "/candidates", {"user": "ann"}).status == 200
+    wait_for(lambda: call(worker, "/events", event).status == 200)

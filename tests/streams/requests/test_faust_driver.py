@@ -1,6 +1,8 @@
 """The private parts of Faust and aiokafka that the driver relies on. A failure here means that they have changed."""
 
 import asyncio
+import inspect
+import ssl
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
@@ -9,7 +11,9 @@ import pytest
 from aiokafka.protocol.metadata import MetadataRequest
 from confluent_kafka.admin import AdminClient
 
+from freshrecall.streams.kafka.settings import KafkaSettings
 from freshrecall.streams.kafka.topics import requests_group_id
+from freshrecall.streams.requests import faust_driver
 from freshrecall.streams.requests.app import add_agent, make_app
 from tests.support.broker import free_port
 from tests.support.topics import with_topics
@@ -65,3 +69,20 @@ def test_aiokafka_has_the_broker_make_a_missing_topic_only_without_the_patch(dep
     with_topics(SimpleNamespace(brokers=deployment.brokers, prefix=f"{deployment.prefix}-later"))  # made after it
     listed = AdminClient({"bootstrap.servers": deployment.brokers}).list_topics(timeout=60).topics
     assert (deployment.topic("requests") in listed) != patched
+
+
+def test_fausts_check_of_idle_partitions_is_still_the_one_that_is_turned_off():
+    assert "verify_event_path" in inspect.getsource(faust_driver.driver.Consumer.verify_all_partitions_active)
+    assert "verify_event_path" in vars(faust_driver.Consumer)
+
+
+def test_certificates_are_checked_as_librdkafka_checks_them_on_any_python(monkeypatch):
+    def strict_context(**_):
+        context = ssl.create_default_context()
+        context.verify_flags |= ssl.VERIFY_X509_STRICT  # the default from Python 3.13
+        return context
+
+    monkeypatch.setattr(faust_driver, "create_ssl_context", strict_context)
+    context = faust_driver.tls_context(KafkaSettings(tls=True))
+    assert not context.verify_flags & ssl.VERIFY_X509_STRICT
+    assert (context.verify_mode, context.check_hostname) == (ssl.CERT_REQUIRED, True)

@@ -8,7 +8,7 @@ import pytest
 
 from freshrecall.models.records import Events, Forget, ItemRecord
 from freshrecall.models.settings import ModelSettings, Profile
-from freshrecall.streams.journal.entries import Block, Span
+from freshrecall.streams.journal.entries import Block, Read, Span
 from freshrecall.streams.journal.header import StateHeader
 from freshrecall.streams.journal.replica import Replica
 from freshrecall.streams.kafka.producer import Producer
@@ -33,7 +33,7 @@ class Rig:
         block = Block(
             "w", 1, [Span("t:0", offset, offset + 1)], [record], b"\0\0", np.int64(offset).tobytes(), 1, False
         )
-        self.replica.apply([(offset, block)])
+        self.replica.apply([Read(offset, block)])
         self.emitter.note(offset, block, mine)
         return offset
 

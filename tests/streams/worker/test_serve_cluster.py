@@ -82,6 +82,7 @@ def test_other_model_settings_are_refused_unless_they_are_to_become_everyones(de
     for worker in (first, second):
         worker.wait(events=4000, lag=0)
         assert worker.get("/candidates/u1?channels=two_tower")["items"]
+        assert "two_tower" in worker.status()["channels"]
     assert first.get("/digest") == second.get("/digest")
 
 

@@ -1,8 +1,6 @@
 """What one running worker does with each kind of record. The tests share it, and each has its own users."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 
@@ -50,10 +48,7 @@ def replies(site, *ids):
 
 
 def dead_letters(site, *arguments):
-    command = [sys.executable, "-m", "freshrecall.ops.cli", "dead-letters", "--brokers", site.brokers]
-    return subprocess.run(
-        [*command, "--prefix", site.prefix, *arguments], capture_output=True, text=True, check=True
-    ).stdout
+    return site.command("dead-letters", *arguments).stdout
 
 
 def test_each_user_gets_a_list_on_each_profiles_topic_and_the_group_lag_is_zero(site):
@@ -181,3 +176,17 @@ def test_lists_that_hold_a_withdrawn_item_are_replaced_and_refilled(site, way):
     after = site.lists()
     assert len(after["u150"]["items"]) == 50
     assert after["u150"]["seq"] > before["u150"]["seq"]
+
+
+def test_records_behind_an_open_transaction_show_their_age_and_the_cause(site):
+    before = learned(site)
+    producer = site.producer(transactional_id=f"{site.prefix}-open")
+    producer.init_transactions(60)
+    producer.begin_transaction()
+    site.send([{"user": "undecided", "item": "i1"}], producer=producer, partition=2)
+    site.send(clicks(1000, first=10_000), partition=2)
+    assert wait_for(lambda: (lags := site.main.status()["lags"])["seconds"] > 1 and lags)["stage"] == "transaction"
+    shown = site.command("lag", "--max-seconds", 1)
+    assert (shown.returncode, "holds back 1,001 records" in shown.stdout) == (3, True)
+    producer.commit_transaction(60)
+    assert site.main.wait(events=before + 1001, lag=0)["lags"]["stalled"] is False

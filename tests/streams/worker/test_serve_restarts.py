@@ -2,31 +2,25 @@
 
 import os
 import resource
+import shutil
 import signal
-import subprocess
-import sys
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
-from confluent_kafka import OFFSET_END, Consumer, TopicPartition
+from confluent_kafka import Consumer, TopicPartition
 
-from tests.support.chaos import damage_checkpoints, processes_of
+from tests.support.broker import Broker
 from tests.support.clicks import clicks
-from tests.support.topics import admin, remake
-from tests.support.workers import START_SECONDS, wait_for
+from tests.support.faults import damage_checkpoints, intake_of, processes_of
+from tests.support.programs import run
+from tests.support.topics import admin, expire, remake
+from tests.support.workers import START_SECONDS, Deployment, wait_for
 
 
 @pytest.fixture(autouse=True)
 def one_channel(monkeypatch):
     """Fewer kernels to load, at each of many starts."""
     monkeypatch.setenv("FRESHRECALL_CHANNELS", "itemcf")
-
-
-def expire(deployment, role, partition=0):
-    """Does what retention does, at once."""
-    client = admin(deployment)
-    for answer in client.delete_records([TopicPartition(deployment.topic(role), partition, OFFSET_END)]).values():
-        answer.result()
 
 
 def test_sigterm_checkpoints_and_a_restart_resumes_and_replaces_lists_withdrawn_meanwhile(deployment):
@@ -148,9 +142,7 @@ def test_records_that_only_a_lost_journal_held_are_read_again(deployment):
 
 def test_dead_letters_sent_again_after_a_fix_are_learned_once(deployment):
     def resend():
-        command = [sys.executable, "-m", "freshrecall.ops.cli", "dead-letters", "--resend"]
-        place = ["--brokers", deployment.brokers, "--prefix", deployment.prefix]
-        return subprocess.run([*command, *place], capture_output=True, text=True, check=True).stdout
+        return deployment.command("dead-letters", "--resend").stdout
 
     worker = deployment.serve()
     deployment.send([{"visitor": f"v{n}", "item": "i1"} for n in range(20)])
@@ -175,3 +167,44 @@ def test_lists_flow_while_milvus_hangs_and_no_process_outlives_a_killed_worker(d
     assert milvus["pid"] in processes_of(worker)
     worker.stop(signal.SIGKILL)
     wait_for(lambda: not processes_of(worker), "its children to exit")
+
+
+@pytest.mark.slow
+def test_an_intake_that_is_killed_again_and_again_stops_the_worker(deployment):
+    worker = deployment.serve()
+
+    def kill_intake():
+        with suppress(ProcessLookupError):
+            if pid := intake_of(worker):
+                os.kill(pid, signal.SIGKILL)
+        return worker.process.poll()
+
+    wait_for(kill_intake, "the worker to stop")
+    assert "ended by signal 9" in worker.refusal()
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("java")
+def test_a_journal_that_was_cut_short_and_filled_again_is_not_taken_for_the_same(tmp_path):
+    with Broker(tmp_path / "kafka") as broker, Deployment(broker.address, tmp_path) as deployment:
+        worker, data = deployment.serve(), tmp_path / "kafka" / "data"
+        deployment.send(clicks(500))
+        worker.wait(events=500, lag=0)
+        broker.process.send_signal(signal.SIGSTOP)
+        assert run("cp", "-a", data, tmp_path / "lagging").returncode == 0  # as a replica that then falls behind
+        broker.process.send_signal(signal.SIGCONT)
+        deployment.send(clicks(500, first=500))
+        offset = worker.wait(events=1000, lag=0)["journal_offset"]
+        assert worker.stop() == 0
+        broker.stop()
+        shutil.rmtree(data)
+        (tmp_path / "lagging").rename(data)
+        broker.start()
+
+        other, producer, sent = deployment.serve(), deployment.producer(), 500
+        while other.wait(events=sent, lag=0)["journal_offset"] < offset + 5 or sent < 1000:
+            deployment.send(clicks(100, seed=1, first=sent), producer=producer)
+            sent += 100
+        worker.start().wait(events=sent, lag=0)
+        assert "was learned from other entries" in worker.log()
+        assert worker.get("/digest") == other.get("/digest")

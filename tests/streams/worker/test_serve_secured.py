@@ -56,7 +56,7 @@ def test_wrong_credentials_stop_the_worker_with_the_remedy(site, broker, changes
 
 
 @pytest.mark.slow
-def test_a_worker_on_scram_outlasts_an_absent_broker_and_can_be_stopped_meanwhile(site, broker):
+def test_a_worker_on_scram_outlasts_an_absent_broker_and_can_be_stopped_and_started_meanwhile(site, broker):
     worker = secured(site, broker, sasl_mechanism="SCRAM-SHA-512")
     worker.wait(240)
     site.send(clicks(2000))
@@ -74,3 +74,10 @@ def test_a_worker_on_scram_outlasts_an_absent_broker_and_can_be_stopped_meanwhil
     broker.stop(signal.SIGKILL)
     assert worker.stop() == 0
     assert "checkpoint written" in worker.log()
+
+    worker.start().wait(events=4000, broker_up=False)
+    assert len(worker.get("/candidates/u1")["items"]) == 50
+    broker.start()
+    site.send(clicks(500, first=4000))
+    worker.wait(events=4500, lag=0, broker_up=True)
+    ask(site, "after a start without Kafka")

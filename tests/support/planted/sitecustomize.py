@@ -59,10 +59,12 @@ def plant_in_intake():
 
 
 def plant_in_worker():
+    import numpy as np
+
     from freshrecall.models.engine import Engine
     from freshrecall.state.storage.checkpoints import Checkpoints
     from freshrecall.streams.journal import replica
-    from freshrecall.streams.worker import worker
+    from freshrecall.streams.worker import agreement, starting
     from freshrecall.streams.worker.emitter import Emitter
 
     crash_at(Engine, "learn", after="crash while applying")
@@ -76,6 +78,27 @@ def plant_in_worker():
     crash_at(Checkpoints, "_commit", before="crash in a checkpoint")
     crash_at(Checkpoints, "_drop_unused", before="crash after a checkpoint")
 
+    def learn_and_drift(self, events, learn=Engine.learn):
+        """Moves every weight by its last bit, as other arithmetic would."""
+        learned = learn(self, events)
+        if armed("drift") or (FOLDER / "always drift").exists():
+            for array in self.arrays().values():
+                if array.dtype == np.float32:
+                    np.nextafter(array, 2 * array, out=array)
+        return learned
+
+    def change_or_fail(self, records, change=Engine.change):
+        for record in records:
+            if getattr(record, "item", None) == "poison":
+                raise ZeroDivisionError("a planted fault")
+            change(self, [record])
+
+    Engine.learn = learn_and_drift
+    if (FOLDER / "fail on poison").exists():
+        Engine.change = change_or_fail
+    if (FOLDER / "another CPU").exists():
+        agreement.platform = lambda: "another"
+
     def take_all(block, applied, take_new=replica.take_new):
         take_new(block, applied)
         return block.records
@@ -83,7 +106,7 @@ def plant_in_worker():
     if (FOLDER / "keep repeats").exists():
         replica.take_new = take_all
     if (FOLDER / "never give up on Kafka").exists():
-        worker.CONNECT_SECONDS = float("inf")
+        starting.CONNECT_SECONDS = float("inf")
 
 
 if "freshrecall.streams.intake.process" in sys.orig_argv:
