@@ -93,24 +93,23 @@ class Replica:
     def apply(self, reads: Sequence[Read]) -> list[Applied]:
         """Takes consecutive entries, as far as an obstacle. Their records are learned together, which is cheaper."""
         applied: list[Applied] = []
-        last: Read | None = None
         with self.applying:
-            self._mid_entry = True
             for read in reads:
                 if isinstance(block := read.entry, Block):
                     applied.append(self._take(read, block))
-                else:
-                    self._learn()
-                    if read.position not in self.corrections.skipped and not self._pass(read):
-                        break
-                last = read
+                    continue
+                self._learn()
+                if read.position not in self.corrections.skipped and not self._pass(read):
+                    break
+                self._reach(read)
             self._learn()
-            if last:
-                self.position, self.last_entry = last.position + 1, last.checksum
-            self._mid_entry = False
         return applied
 
+    def _reach(self, read: Read) -> None:
+        self.position, self.last_entry, self._mid_entry = read.position + 1, read.checksum, False
+
     def _take(self, read: Read, block: Block) -> Applied:
+        self._mid_entry = True
         try:
             in_order, records = follows(block, self.offsets), take_new(block, self.offsets)
         except (ValueError, IndexError) as error:
@@ -175,6 +174,8 @@ class Replica:
                     raise BadEntry(suspects, f"the engine failed with {error!r}") from error
                 start, done = start + len(part), done + len(part)
                 self.heartbeat()
+        if blocks:
+            self._reach(blocks[-1][0])
 
     @property
     def _seq_shift(self) -> int:

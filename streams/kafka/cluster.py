@@ -27,7 +27,7 @@ RETRY_SECONDS = 0.1
 PATIENCE_SECONDS = 30.0  # for which a call is repeated: enough for a cluster to replace a broker that has died
 REFRESH_SECONDS = 1.0  # between readings of the cluster's layout, while calls fail
 NO_TOPIC_ID = "A" * 22  # what a broker without topic ids gives for every topic
-CREATE_SECONDS = 30  # for the cluster to make a topic, and again for the topic to appear
+CREATE_SECONDS = 30  # for the cluster to make a topic
 CREATE_POLL_SECONDS = 0.02
 DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
 REMEDIES = {  # for connection errors that waiting will not cure
@@ -158,17 +158,15 @@ class Cluster:
 
     def create_missing(self, topics: Topics) -> dict[str, Topic]:
         """Returns once every topic exists. Those that did already are left as they are."""
-        names = topics.names()
-        found = self.describe(names)
-        self._create([name for name in names if name not in found], topics)
-        deadline = time.monotonic() + CREATE_SECONDS
+        names, deadline = topics.names(), time.monotonic() + PATIENCE_SECONDS + CREATE_SECONDS
+        found = retry_while_away(lambda: self.describe(names))
+        missing = [name for name in names if name not in found]
+        retry_while_away(lambda: self._create(missing, topics))
         while absent := set(names) - set(found):
             if time.monotonic() > deadline:
-                raise FreshrecallError(
-                    f"The topic {min(absent)} was created, but has not appeared after {CREATE_SECONDS} s"
-                )
+                raise KafkaAway(f"The topic {min(absent)} was created, but has not appeared. Check the brokers")
             time.sleep(CREATE_POLL_SECONDS)
-            found = self.describe(names)
+            found = retry_while_away(lambda: self.describe(names))
         return found
 
     def _create(self, names: list[str], topics: Topics) -> None:

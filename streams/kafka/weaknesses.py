@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from freshrecall.streams.kafka.clients import MAX_MESSAGE_BYTES
-from freshrecall.streams.kafka.cluster import Cluster, Topic
+from freshrecall.streams.kafka.cluster import Cluster, Topic, retry_while_away
 from freshrecall.streams.kafka.new_topics import IN_SYNC_REPLICAS, REPLICAS, UNCLEAN_ELECTION
 from freshrecall.streams.kafka.topics import Topics
 
 
 def weaknesses(cluster: Cluster, topics: Topics, found: dict[str, Topic]) -> list[str]:
     """A sentence for each, with its remedy."""
-    configs = cluster.configs(found)
+    configs = retry_while_away(lambda: cluster.configs(found))
     wanted = cluster.settings.replication or min(REPLICAS, cluster.brokers)
     return [
         f"the topic {name} {weakness}"

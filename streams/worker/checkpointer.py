@@ -7,7 +7,8 @@ import threading
 import time
 from collections.abc import Callable
 
-from freshrecall.state.storage.checkpoints import CheckpointError, Checkpoints
+from freshrecall.state.errors import FreshrecallError
+from freshrecall.state.storage.checkpoints import Checkpoints
 from freshrecall.state.storage.saved import Saved
 from freshrecall.state.tables.arrays import Arrays
 from freshrecall.streams.journal.replica import Replica
@@ -44,7 +45,7 @@ class Checkpointer:
                 try:
                     self.save()
                 except Exception as error:  # the journal still has everything, so the worker goes on
-                    log.error("%s", error, exc_info=not isinstance(error, CheckpointError))
+                    log.error("%s", error, exc_info=not isinstance(error, FreshrecallError))
 
     def _due(self) -> bool:
         age = time.monotonic() - self._tried

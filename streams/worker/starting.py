@@ -14,7 +14,7 @@ from freshrecall.streams.journal.header import open_state
 from freshrecall.streams.journal.joining import Joining, Loaded, Origins
 from freshrecall.streams.journal.replica import Replica
 from freshrecall.streams.journal.topic import Journal
-from freshrecall.streams.kafka.cluster import Cluster, KafkaAway, Topic, retry_while_away
+from freshrecall.streams.kafka.cluster import Cluster, KafkaAway, Topic
 from freshrecall.streams.kafka.topics import Topics
 from freshrecall.streams.kafka.weaknesses import weaknesses
 
@@ -50,8 +50,8 @@ def join(
         try:
             tell("connecting to Kafka")
             cluster.connect(CONNECT_SECONDS if origins.store.empty else ALONE_SECONDS)
-            found = retry_while_away(lambda: cluster.create_missing(topics))
-            weak = retry_while_away(lambda: weaknesses(cluster, topics, found))  # noqa: B023
+            found = cluster.create_missing(topics)
+            weak = weaknesses(cluster, topics, found)
             for weakness in weak:
                 log.warning("%s", weakness)
             tell(LOADING)
