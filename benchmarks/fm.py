@@ -8,12 +8,12 @@ from river.facto import FMClassifier
 from benchmarks.workload import teach, timed, warmed
 from freshrecall.models.settings import ModelSettings
 
-RIVER_SAMPLES = 1000
+RIVER_CLICKS = 500
 RECENT = 8  # a user's items that the model reads
 
 
 def ours(bench, engine, shop):
-    """Times the channel's kernel, which also moves the changed vectors in the index. A sample is a user and an item."""
+    """Clicks a second in the channel's kernel, as in a backlog. It also moves the changed vectors in the index."""
     channel = engine.channels["fm"]
     kernel = channel.learn
 
@@ -22,20 +22,18 @@ def ours(bench, engine, shop):
 
         def learn(examples):
             totals["seconds"] += timed(kernel, examples)
-            kept = examples.rows["kept"]
-            totals["steps"] += np.count_nonzero(kept)
-            totals["samples"] += np.count_nonzero(kept) + np.count_nonzero(examples.negatives[kept])
+            totals["clicks"] += len(examples.rows)
 
         channel.learn = learn
         teach(engine, shop, bench.events // 20)
-        return totals["samples"] / totals["seconds"], totals["steps"] / totals["seconds"]
+        return totals["clicks"] / totals["seconds"]
 
-    return map(list, zip(*bench.repeat(once), strict=True))
+    return bench.repeat(once)
 
 
 def samples(shop, features):
-    """Clicked and unclicked items by turns, as river takes them."""
-    events, recent, rows = shop.events(RIVER_SAMPLES // 2), defaultdict(lambda: deque(maxlen=RECENT)), []
+    """Each click with one negative, as river takes them. Ours has 47."""
+    events, recent, rows = shop.events(RIVER_CLICKS), defaultdict(lambda: deque(maxlen=RECENT)), []
     for user, clicked, other in zip(events.users, events.items, reversed(events.items), strict=True):
         side = {"user": user} | {f"seen {item}": 1 for item in recent[user]}
         for item, label in ((clicked, True), (other, False)):
@@ -45,11 +43,11 @@ def samples(shop, features):
 
 
 def run(bench):
-    # An item has two rows: as a candidate, and as part of a history.
+    # An item has two rows: its own, and one as a user's latest.
     size = bench.size._replace(users=max(3 * bench.size.users - 2 * bench.size.items, bench.size.users), warm_up=0)
     engine, shop, _ = warmed(size, ModelSettings(channels=("fm",), max_users=2 * size.users))
     stats = engine.stats()
-    rates, steps = ours(bench, engine, shop)
+    rates = ours(bench, engine, shop)
     features = defaultdict(dict, {record.item: record.features for record in shop.catalogue()})
     theirs = {}
     for factors in (10, engine.vector_channels["fm"] - 1):
@@ -59,13 +57,12 @@ def run(bench):
             for x, y in rows:
                 model.learn_one(x, y)
 
-        theirs[factors] = bench.repeat(lambda learn=learn: RIVER_SAMPLES / timed(learn, samples(shop, features)))
-        cells = {"Factors": factors, "Samples/s": theirs[factors]}
+        theirs[factors] = bench.repeat(lambda learn=learn: RIVER_CLICKS / timed(learn, samples(shop, features)))
+        cells = {"Factors": factors, "Clicks/s": theirs[factors]}
         bench.results.add("fm", f"river's `FMClassifier`, {factors} factors", cells)
     cells = {
         "Factors": factors,
-        "Samples/s": rates,
-        "Steps/s": steps,
+        "Clicks/s": rates,
         "Features": stats.users + 2 * stats.items + stats.features,
     }
     bench.results.add("fm", "freshrecall", cells | {"Times river": float(np.median(rates) / np.median(theirs[10]))})

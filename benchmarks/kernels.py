@@ -17,15 +17,15 @@ QUERIES = 100
 
 def costs(bench, engine, shop):
     """Microseconds for an event, and for a list for a user who has just clicked."""
-    count, events, lists = bench.events // 40, [], []
+    count, events, steady, lists = bench.events // 40, [], [], []
     for _ in range(bench.repeats):
         events.append(1e6 * teach(engine, shop, count) / count)
         recent = shop.events(count // 4)
-        engine.learn(recent)
+        steady.append(1e6 * timed(engine.learn, recent) / len(recent))
         users = list(dict.fromkeys(recent.users))
         calls = [users[at : at + USERS_PER_CALL] for at in range(0, len(users), USERS_PER_CALL)]
         lists.append(1e6 * sum(timed(engine.lists, call) for call in calls) / len(users))
-    return {"µs an event": events, "µs a list": lists}, users
+    return {"µs an event, backlog": events, "µs an event, steady": steady, "µs a list": lists}, users
 
 
 def overlap(engine, users):
@@ -45,6 +45,8 @@ def reads(bench, engine, shop, users, size):
         "A user": [Request(user=user) for user in users],
         "An unknown user": [Request(user=f"not {user}") for user in users],
         "A basket of 5": [Request(items=items[at : at + 5]) for at in range(QUERIES - 5)],
+        "A history of 20": [Request(history=items[at : at + 20]) for at in range(QUERIES - 20)],
+        "Only seen items": [Request(user=user, only_seen=True) for user in users],
         "A user, k = 1,000": [Request(user=user, k=1000) for user in users],
         "A user, excluding 100 items": [Request(user=user, exclude=items) for user in users],
         "A filter that 1 item in 12 passes": [Request(user=user, filter={"category": "toys"}) for user in users],
@@ -64,7 +66,7 @@ def checkpoints(bench, engine, shop):
     def learn():
         while not done.wait(0.01):
             with lock:
-                teach(engine, shop, 30)
+                teach(engine, shop, 30, hurried=False)
 
     learner = threading.Thread(target=learn)
     learner.start()
@@ -98,8 +100,10 @@ def channels(bench):
     for extra in [None, *(name for name in CHANNEL_NAMES if name not in DEFAULT_CHANNELS)]:
         settings = ModelSettings(channels=(*DEFAULT_CHANNELS, *filter(None, [extra])))
         engine, shop = loaded(bench.fewer_users[0], bench.work, settings)
-        # A new channel makes the blend young, which is a passing cost.
+        # A new channel is young, and makes the blend so, which is a passing cost.
         engine.arrays()["blend.progress"]["young_since"] = 0
+        if (progress := engine.arrays().get(f"{extra}.progress")) is not None and "stored" in progress.dtype.names:
+            progress["stored"] = engine.channels[extra].config.replay_examples
         teach(engine, shop, bench.warm_up // 10)
         name = f"With `{extra}`" if extra else "The default channels"
         bench.results.add("channels", name, costs(bench, engine, shop)[0])

@@ -1,17 +1,19 @@
-"""Recall@20 on logs, with one setting changed at a time. Writes the tables of docs/quality.md.
+"""Recall on logs, with one setting changed at a time. Writes the tables of docs/quality.md.
 
-    python -m benchmarks.quality FOLDER... [--only TABLE] [--docs]
+    python -m benchmarks.quality FOLDER... [--only GROUP] [--docs]
 
-Each folder is a log as `freshrecall evaluate` takes it.
+Each folder has an events.parquet, and is a log as `freshrecall evaluate` takes it.
 """
 
 import argparse
 from concurrent.futures import ProcessPoolExecutor
-from itertools import product
 from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow.parquet as pq
 
 from benchmarks.results import Results
-from freshrecall.models.channel_names import BLEND, CHANNEL_NAMES
+from freshrecall.models.channel_names import BLEND, CHANNEL_NAMES, FALLBACK
 from freshrecall.models.evaluation import Evaluation, Protocol
 from freshrecall.models.settings import DEFAULT_CHANNELS, ModelSettings, Profile
 from freshrecall.ops.commands import evaluate
@@ -19,70 +21,96 @@ from freshrecall.ops.commands.file_arguments import read_log
 from freshrecall.ops.config.settings import load_settings
 
 ROOT = Path(__file__).parents[1]
-OFF = [name for name in CHANNEL_NAMES if name not in DEFAULT_CHANNELS]
+SMALL, MEDIUM = 500_000, 1_500_000  # events. The runs that only compare settings leave out longer logs
 SAMPLED = {"channels": ("fm", "two_tower"), "hard_negative_feature": "genres"}
+MIN_REPEATS = 0.1  # of a log's events, for it to be scored with repeats
 
-# Runs by table: the row's name, the settings, and the channels that are also tested alone.
+
+class Run(NamedTuple):
+    name: str
+    settings: dict
+    alone: tuple = ()  # the channels that are also asked alone
+    most_events: float = float("inf")
+    profile: Profile = Profile()
+    hurried: bool = False
+
+
+def without(name):
+    return {"channels": tuple(one for one in DEFAULT_CHANNELS if one != name)}
+
+
 RUNS = {
-    "blends": [
-        ("Default", {}, DEFAULT_CHANNELS),
-        *(
-            (f"Without `{name}`", {"channels": tuple(one for one in DEFAULT_CHANNELS if one != name)}, ())
-            for name in DEFAULT_CHANNELS[:-1]
-        ),
-        *((f"With `{name}`", {"channels": (*DEFAULT_CHANNELS, name)}, (name,)) for name in OFF),
+    "default": [Run("Default", {}, (FALLBACK,))],
+    "repeats": [Run("With repeats", {}, profile=Profile(repeat_after=0))],
+    "backlog": [Run("As a backlog", {}, hurried=True)],
+    "channels": [
+        Run("Without `fm`", without("fm"), most_events=MEDIUM),
+        *(Run(f"Without `{name}`", without(name), most_events=SMALL) for name in ("itemcf", "two_tower")),
+        Run("With every channel", {"channels": CHANNEL_NAMES}, CHANNEL_NAMES, SMALL),
     ],
     "sampling": [
-        ("All on", SAMPLED, ("fm", "two_tower")),
-        ("No logQ correction", SAMPLED | {"logq": False}, ("two_tower",)),
-        ("No subsampling", SAMPLED | {"subsample": 0}, ("fm",)),
-        ("No hard negatives", SAMPLED | {"hard_negatives": 0}, ("fm", "two_tower")),
+        Run(name, SAMPLED | changed, SAMPLED["channels"], 100_000)
+        for name, changed in (
+            ("No logQ correction", {"logq": False}),
+            ("`subsample = 0.001`, `hard_negatives = 0.1`", {"subsample": 1e-3, "hard_negatives": 0.1}),
+        )
     ],
 }
+
+
+def applies(run, folder):
+    log = pq.read_table(folder / "events.parquet", columns=["user", "item"])
+    repeats = 1 - len(log.group_by(["user", "item"]).aggregate([])) / len(log)
+    return len(log) <= run.most_events and (run.profile.repeat_after is None or repeats >= MIN_REPEATS)
 
 
 def measure(job):
     from freshrecall.models.engine import Engine
 
-    (_, (_, settings, alone)), folder = job
+    _, run, folder = job
     parser = argparse.ArgumentParser()
     evaluate.add_arguments(parser)
     args = parser.parse_args([str(folder)])
     with read_log([folder], args, load_settings(args)) as log:
-        protocol = Protocol(alone=alone, new_below=1)
-        evaluation = Evaluation(Engine(ModelSettings(**settings)), log.events, Profile(), protocol)
+        protocol = Protocol(alone=run.alone, hurried=run.hurried)
+        evaluation = Evaluation(Engine(ModelSettings(**run.settings)), log.events, run.profile, protocol)
         for batch in log.batches():
             evaluation.add(batch)
         return evaluation.report()
 
 
-def record(results, table, row, folder, report):
-    def put(table, row, value):
-        results.add(table, row, {folder.name: f"{value:.3f}"})
+def record(results, table, run, folder, report):
+    def both(scores):
+        return f"{scores.recall:.3f} / {scores.deep_recall:.3f}"
 
+    blend, log = report.systems[BLEND], folder.name
+    if table == "default":
+        results.add("tasks", log, {"Next new item": both(blend.returning_users)})
+        firsts = {"First visit": blend, "First visit, `trending` alone": report.systems[FALLBACK]}
+        results.add("tasks", log, {name: both(system.new_users) for name, system in firsts.items()})
+        results.add("channels", "Default", {log: f"{blend.returning_users.recall:.3f}"})
+    elif table == "channels":
+        results.add("channels", run.name, {log: f"{blend.returning_users.recall:.3f}"})
+    elif table != "sampling":
+        results.add("tasks", log, {run.name: both(blend.returning_users)})
     for name, system in report.systems.items():
-        recall = system.returning_users.recall
-        if table == "sampling" and name != BLEND:
-            put(table, f"`{name}`: {row}", recall)
-        elif table == "blends":
-            put(*((table, row) if name == BLEND else ("alone", f"`{name}`")), recall)
-        if row == "Default" and name == "content" and any(folder.glob("items.*")):
-            put("unclicked", "`content`", system.new_items.deep_recall)
-            put("unclicked", "Random picks", report.depth / report.items)
+        if name != BLEND and table in ("channels", "sampling"):
+            row = ("sampling", f"`{name}`: {run.name}") if table == "sampling" else ("alone", f"`{name}`")
+            results.add(*row, {log: f"{system.returning_users.recall:.3f}"})
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folders", nargs="*", type=Path)
-    parser.add_argument("--only", choices=RUNS, help="one table")
+    parser.add_argument("--only", choices=RUNS, help="one group of runs")
     parser.add_argument("--processes", type=int, default=2)
     parser.add_argument("--docs", action="store_true", help="write the results into docs/quality.md")
     args, results = parser.parse_args(), Results(ROOT / "build" / "quality")
     runs = [(table, run) for table in RUNS if args.only in (None, table) for run in RUNS[table]]
-    jobs = list(product(runs, args.folders))
+    jobs = [(table, run, folder) for table, run in runs for folder in args.folders if applies(run, folder)]
     with ProcessPoolExecutor(args.processes) as processes:
-        for ((table, (row, _, _)), folder), report in zip(jobs, processes.map(measure, jobs), strict=True):
-            record(results, table, row, folder, report)
+        for job, report in zip(jobs, processes.map(measure, jobs), strict=True):
+            record(results, *job, report)
     if args.docs:
         results.fill(ROOT / "docs" / "quality.md")
 

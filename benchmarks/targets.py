@@ -14,7 +14,7 @@ def collect(results, size):
     memory = [value("backlog", size, "Peak memory, MB"), value("live", "Worker, MB", size)]
     at_least = {
         "Learning from a backlog, events/s": (learning, None),
-        "The same, times an idle Faust agent": (ratio(learning, value("baselines", IDLE_FAUST, "Events/s")), 10),
+        "The same, times an idle Faust agent": (ratio(learning, value("baselines", IDLE_FAUST, "Events/s")), 14),
         "Lists of 50 delivered to Kafka, a second": (value("backlog", size, "Lists of 50 delivered/s"), 10_000),
         "FM training with 3 million features, times river's": (value("fm", "freshrecall", "Times river"), 50),
         "The in-process index's overlap with exact search": (value("scaling", size, "Index overlap"), 0.95),

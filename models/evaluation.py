@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from freshrecall.models.channel_names import BLEND, REPEAT
 from freshrecall.models.records import NO_TIME, Change, Events, Request
@@ -31,6 +32,7 @@ class Protocol(Struct, frozen=True, kw_only=True):
     k: int = 20  # the rank at which the metrics cut a list
     max_visits: int = 25_000  # a longer log is sampled. This many give a standard error of about 0.003
     new_below: int = 5  # an item with fewer clicks than this is new
+    hurried: bool = False  # whether to learn as from a backlog
     alone: tuple[str, ...] | None = None  # the channels to test beside the blend; all if None
 
 
@@ -187,7 +189,7 @@ class Evaluation:
 
     def _learn(self, events: Events, waiting: list[int]) -> None:
         if waiting:
-            self._engine.learn(events.take(waiting))
+            self._engine.learn(replace(events.take(waiting), hurried=self._protocol.hurried))
             waiting.clear()
 
     def _test(self, visit: Events, position: int) -> None:
