@@ -39,8 +39,8 @@ def _serve(settings: Settings, address: tuple[str, int], change_settings: bool) 
     from freshrecall.ops.commands.transfer import snapshot
     from freshrecall.ops.monitoring.live_recall import import_river
     from freshrecall.ops.web.routes import install_routes
-    from freshrecall.streams.journal.engine_lock import IdleSignalSelector
     from freshrecall.streams.requests.app import host
+    from freshrecall.streams.worker.selector import FairSelector
     from freshrecall.streams.worker.worker import Worker
 
     sys.setswitchinterval(SWITCH_SECONDS)
@@ -57,7 +57,7 @@ def _serve(settings: Settings, address: tuple[str, int], change_settings: bool) 
     status = 1
     try:
         hosting = host(worker, address, lambda app: install_routes(app, worker, settings))
-        asyncio.SelectorEventLoop(IdleSignalSelector()).run_until_complete(hosting)
+        asyncio.SelectorEventLoop(FairSelector()).run_until_complete(hosting)
         status = 0
     except (FreshrecallError, OSError) as error:
         print(f"freshrecall: {redact(str(error), settings.secrets())}", file=sys.stderr, flush=True)

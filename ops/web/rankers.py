@@ -60,10 +60,14 @@ class RankerRoutes:
         if request.query_string:
             raise bad_request("this route takes no query parameters; put them in the JSON body")
         async with self._bodies.read(request) as body:
-            asked = await _from_body(body)
-            if isinstance(asked, Request):
-                return json_response(await self._read(partial(self._list, asked)))
-            with self._work.share(sum(LIST_COST + (one.k or self._settings.profile(one.profile).k) for one in asked)):
+            with self._work.share() as take:
+
+                def admit(asked: Request, lists: int) -> Request:
+                    take(lists * (LIST_COST + (asked.k or self._settings.profile(asked.profile).k)))
+                    return asked
+
+                if isinstance(asked := await _from_body(body, admit), Request):
+                    return json_response(await self._read(partial(self._list, asked)))
                 chunks = self._encoded_lists(asked)
                 if (first := await anext(chunks)).endswith(b"]"):
                     return web.Response(body=first, content_type="application/json")
@@ -163,19 +167,20 @@ def _split_commas(asked: Request, engine: Engine) -> Request:
     return msgspec.structs.replace(asked, exclude=[id_text(part, "exclude") for part in parts if part])
 
 
-async def _from_body(body: bytes) -> Request | list[Request]:
+async def _from_body(body: bytes, admit: Callable[[Request, int], Request]) -> Request | list[Request]:
+    """A call for several lists passes `admit` as early as it can, so that refusing it is cheap."""
     if body.lstrip().startswith(b"["):
         try:
             parts = await members(body, m.MAX_REQUESTS)
         except JSON_ERRORS as error:
             raise _not_json(error) from None
-        return await _each(parts, "request", lambda part: _checked(_decoded(bytes(part))))
+        return await _each(parts, "request", lambda part: admit(_checked(_decoded(bytes(part))), 1))
     fields = _decoded(body)
     if not isinstance(fields, dict) or "users" not in fields:
         return _checked(fields)
     if not isinstance(fields["users"], list) or fields.get("user") is not None or fields.get("items") is not None:
         raise bad_request("`users` must be an array, and cannot go with `user` or `items`")
-    shared = _checked(fields | {"user": "-"})
+    shared = admit(_checked(fields | {"user": "-"}), min(len(fields["users"]), m.MAX_REQUESTS))
     return await _each(
         fields["users"], "user", lambda user: msgspec.structs.replace(shared, user=id_text(user, "user"))
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import selectors
 import threading
 import time
 from collections import deque
@@ -19,7 +18,11 @@ MIN_SECONDS = 1e-6  # the clock can read 0 for a short hold
 
 
 class LoopActivity:
-    """What the process's event loop is doing. Times are monotonic."""
+    """What the process's event loop is doing, as its selector tells. Times are monotonic.
+
+    The loop gives up the GIL at every socket call. If the engine took it each time, and did not wait for `idle`, one
+    request would wait for several slices of work.
+    """
 
     def __init__(self) -> None:
         self.idle = threading.Event()
@@ -29,26 +32,6 @@ class LoopActivity:
 
 
 loop_activity = LoopActivity()
-
-
-class IdleSignalSelector(selectors.DefaultSelector):
-    """For the process's event loop: keeps `loop_activity`, which tells the engine's thread when the loop is idle.
-
-    The loop gives up the GIL at every socket call. If the engine took it each time, one request would wait for
-    several slices of work.
-    """
-
-    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        began = time.monotonic()
-        if timeout != 0:
-            loop_activity.idle.set()
-        try:
-            return super().select(timeout)
-        finally:
-            loop_activity.idle.clear()
-            loop_activity.polled_at = time.monotonic()
-            if timeout != 0:
-                loop_activity.idle_seconds += loop_activity.polled_at - began
 
 
 class FairLock:

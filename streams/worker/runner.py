@@ -170,7 +170,7 @@ class Runner:
             self._replace(
                 pipeline, "its model has drifted", partial(self._joined.joining.heal, self._context.name, sound)
             )
-        except FreshrecallError as error:
+        except (FreshrecallError, OSError) as error:
             failure = f"This worker cannot be healed, and goes on as it is. {error}"
             log.error("%s", failure)
         pipeline.agreement.healed(failure)

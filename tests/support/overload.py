@@ -8,11 +8,11 @@ import random
 import re
 import sys
 import tempfile
+import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-
-import aiohttp
 
 from tests.support.broker import Broker
 from tests.support.clicks import clicks
@@ -35,12 +35,26 @@ def peak_memory(worker):
     return total
 
 
+def posted(path, body):
+    return b"POST %b HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b" % (path.encode(), len(body), body)
+
+
+def usual_request(draw, many):
+    """For a hundred lists, or for one."""
+    users = [f"u{n}" for n in draw.sample(range(USERS), 100)]
+    if many:
+        return posted("/candidates", json.dumps({"users": users}).encode())
+    return f"GET /candidates/{users[0]} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()
+
+
 class Overload:
     def __init__(self, deployment, worker):
         self.deployment, self.worker, self.random = deployment, worker, random.Random(0)
         self.statuses, self.sent = Counter(), 0
         self.lag = self.probe = self.memory = 0  # the highest
         self._producer = deployment.producer()
+        self._address, self._idle, self._calling = worker.url.removeprefix("http://").split(":"), [], 0
+        self._usual = [usual_request(self.random, many=n % 2) for n in range(2000)]
 
     def learn(self, count):
         for event in clicks(count, users=USERS, items=ITEMS, first=self.sent):
@@ -48,49 +62,58 @@ class Overload:
         self._producer.poll(0)
         self.sent += count
 
-    async def call(self, session, path, body=None):
-        async with session.request("POST" if body else "GET", self.worker.url + path, data=body) as response:
-            async for _ in response.content.iter_any():
-                pass
-            assert response.status != 429 or response.headers["Retry-After"]
-            return response.status
+    @contextlib.asynccontextmanager
+    async def connection(self):
+        """An idle one, or else a new one. A client library would take more of the machine than the worker does."""
+        streams = self._idle.pop() if self._idle else await asyncio.open_connection(*self._address)
+        yield streams
+        self._idle.append(streams)
 
-    async def usual_call(self, session):
-        """Half ask for one list, and half for a hundred."""
-        users = [f"u{n}" for n in self.random.sample(range(USERS), 100)]
-        request = (
-            (f"/candidates/{users[0]}",)
-            if self.random.random() < 0.5
-            else ("/candidates", json.dumps({"users": users}))
-        )
-        self.statuses[await self.call(session, *request)] += 1
+    async def call(self, request):
+        async with self.connection() as (reader, writer):
+            writer.write(request)
+            head = await reader.readuntil(b"\r\n\r\n")
+            if length := re.search(rb"Content-Length: (\d+)", head):
+                await reader.readexactly(int(length[1]))
+            else:
+                while len(await reader.readexactly(int(await reader.readline(), 16) + 2)) > 2:
+                    pass
+        status = int(head.split()[1])
+        assert status != 429 or b"Retry-After" in head
+        return status
 
-    async def capacity(self, session, seconds):
+    async def usual_call(self):
+        self._calling += 1
+        status = await self.call(self.random.choice(self._usual))
+        self.statuses[status], self._calling = self.statuses[status] + 1, self._calling - 1
+
+    async def capacity(self, seconds):
         """The calls a second that it answers, when a few callers each wait for their answer."""
 
         async def caller():
             while time.monotonic() < deadline:
-                await self.usual_call(session)
+                await self.usual_call()
 
         deadline = time.monotonic() + seconds
         await asyncio.gather(*(caller() for _ in range(4)))
         answered, self.statuses = self.statuses[200], Counter()
         return answered / seconds
 
-    async def flood(self, session, rate, seconds):
+    async def flood(self, rate, seconds):
         """Callers who do not wait for each other, with the largest calls and stalled uploads among them."""
-        largest = json.dumps({"users": [f"u{n}" for n in range(1000)], "k": 1000})
+        largest = posted("/candidates", json.dumps({"users": [f"u{n}" for n in range(1000)], "k": 1000}).encode())
+        heavy = [*[largest] * 4, posted("/events", ZEROS), posted("/candidates", ZEROS)]
         began, made, rounds = time.monotonic(), 0, 0
         async with asyncio.TaskGroup() as calls:
             while (elapsed := time.monotonic() - began) < seconds:
-                for _ in range(int(rate * elapsed) - made):
-                    calls.create_task(self.usual_call(session))
+                for _ in range(min(int(rate * elapsed) - made, CONNECTIONS - self._calling)):
+                    calls.create_task(self.usual_call())
                     made += 1
                 if elapsed > 20 * rounds:
                     rounds += 1
                     print(f"{elapsed:3.0f} s: {self.summary()}", flush=True)
-                    for path, body in [("/candidates", largest)] * 4 + [("/events", ZEROS), ("/candidates", ZEROS)]:
-                        calls.create_task(self.call(session, path, body))
+                    for request in heavy:
+                        calls.create_task(self.call(request))
                     calls.create_task(self.stall())
                 await asyncio.sleep(0.01)
 
@@ -102,40 +125,46 @@ class Overload:
         )
 
     async def stall(self):
-        reader, writer = await asyncio.open_connection(*self.worker.url.removeprefix("http://").split(":"))
+        reader, writer = await asyncio.open_connection(*self._address)
         with contextlib.closing(writer):
-            writer.write(b"POST /events HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9000000\r\n\r\n" + b" " * 10**6)
+            writer.write(posted("/events", ZEROS)[:1_000_000])
             assert (await reader.readline()).split()[1] == b"408"
 
-    async def feed(self):
+    def feed(self, finished):
         began, before = time.monotonic(), self.sent
-        while True:
+        while not finished.wait(0.05):
             self.learn(int(EVENTS_PER_SECOND * (time.monotonic() - began)) + before - self.sent)
-            await asyncio.sleep(0.05)
 
-    async def watch(self):
+    def watch(self, finished):
         """Each probe has a new connection, as an orchestrator's does."""
-        while True:
+        while not finished.wait(0.5):
             began = time.monotonic()
-            async with aiohttp.ClientSession() as session:
-                assert await self.call(session, "/healthz") == 200
-                self.probe = max(self.probe, time.monotonic() - began)
-                async with session.get(f"{self.worker.url}/status") as response:
-                    self.lag = max(self.lag, (await response.json())["lags"]["seconds"])
-            await asyncio.sleep(0.5)
+            self.worker.get("/healthz")
+            self.probe = max(self.probe, time.monotonic() - began)
+            self.lag = max(self.lag, self.worker.get("/status")["lags"]["seconds"])
 
-    async def run(self, seconds, factor):
+    async def load(self, seconds, factor):
+        capacity = await self.capacity(min(10, seconds / 4))
+        print(f"The capacity is {capacity:.0f} calls a second", flush=True)
+        await self.flood(factor * capacity, seconds)
+        for _, writer in self._idle:
+            writer.close()
+        return capacity
+
+    def run(self, seconds, factor):
         """Gives the capacity."""
-        connector, timeout = aiohttp.TCPConnector(limit=CONNECTIONS), aiohttp.ClientTimeout(total=None)
-        async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session, asyncio.TaskGroup() as tasks:
-            feeding = tasks.create_task(self.feed())
-            capacity = await self.capacity(session, min(10, seconds / 4))
-            watching = tasks.create_task(self.watch())
-            await self.flood(session, factor * capacity, seconds)
-            feeding.cancel(), watching.cancel()
-        self.memory = peak_memory(self.worker)
+        finished = threading.Event()
+        with ThreadPoolExecutor() as pool:
+            beside = [pool.submit(task, finished) for task in (self.feed, self.watch)]
+            try:
+                capacity = asyncio.run(self.load(seconds, factor))
+            finally:
+                finished.set()
+            for task in beside:
+                task.result()
         assert self._producer.flush(60) == 0
         self.worker.wait(events=self.sent, lag=0)
+        self.memory = peak_memory(self.worker)
         return capacity
 
 
@@ -144,7 +173,7 @@ def overloaded(deployment, seconds, factor=5, env=None):
     overload = Overload(deployment, deployment.serve(env=env))
     overload.learn(50_000)
     overload.worker.wait(300, events=50_000, lag=0)
-    return overload, asyncio.run(overload.run(seconds, factor))
+    return overload, overload.run(seconds, factor)
 
 
 def main():
@@ -160,7 +189,7 @@ def main():
         seen, capacity = overloaded(deployment, args.seconds, args.factor, {"FRESHRECALL_MILVUS_ENABLED": "true"})
         summary = seen.summary()
     print(
-        f"Capacity {capacity:.0f} calls a second, made {seen.statuses.total() / args.seconds:.0f} a second: {summary}. "
+        f"Made {seen.statuses.total() / args.seconds / capacity:.1f} times the capacity: {summary}. "
         f"All {seen.sent:,} events were learned"
     )
     if seen.lag > MAX_LAG_SECONDS or seen.probe > MAX_PROBE_SECONDS or seen.memory > MAX_BYTES:
