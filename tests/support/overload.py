@@ -11,13 +11,12 @@ import tempfile
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.support.broker import Broker
 from tests.support.clicks import clicks
 from tests.support.faults import processes_of
-from tests.support.workers import Deployment
+from tests.support.workers import START_SECONDS, Deployment, wait_for
 
 USERS, ITEMS = 20_000, 5000
 EVENTS_PER_SECOND = 300
@@ -143,25 +142,18 @@ class Overload:
             self.probe = max(self.probe, time.monotonic() - began)
             self.lag = max(self.lag, self.worker.get("/status")["lags"]["seconds"])
 
-    async def load(self, seconds, factor):
-        capacity = await self.capacity(min(10, seconds / 4))
+    async def run(self, seconds, factor):
+        """Gives the capacity, which is measured while the worker has nothing else to do."""
+        capacity, finished = await self.capacity(min(5, seconds / 4)), threading.Event()
         print(f"The capacity is {capacity:.0f} calls a second", flush=True)
-        await self.flood(factor * capacity, seconds)
+        beside = asyncio.gather(*(asyncio.to_thread(task, finished) for task in (self.feed, self.watch)))
+        try:
+            await self.flood(factor * capacity, seconds)
+        finally:
+            finished.set()
+        await beside
         for _, writer in self._idle:
             writer.close()
-        return capacity
-
-    def run(self, seconds, factor):
-        """Gives the capacity."""
-        finished = threading.Event()
-        with ThreadPoolExecutor() as pool:
-            beside = [pool.submit(task, finished) for task in (self.feed, self.watch)]
-            try:
-                capacity = asyncio.run(self.load(seconds, factor))
-            finally:
-                finished.set()
-            for task in beside:
-                task.result()
         assert self._producer.flush(60) == 0
         self.worker.wait(events=self.sent, lag=0)
         self.memory = peak_memory(self.worker)
@@ -173,7 +165,8 @@ def overloaded(deployment, seconds, factor=5, env=None):
     overload = Overload(deployment, deployment.serve(env=env))
     overload.learn(50_000)
     overload.worker.wait(300, events=50_000, lag=0)
-    return overload, overload.run(seconds, factor)
+    wait_for(lambda: (overload.worker.status()["milvus"] or {"complete": True})["complete"], "Milvus", START_SECONDS)
+    return overload, asyncio.run(overload.run(seconds, factor))
 
 
 def main():
