@@ -25,7 +25,7 @@ Time = int | float | str | datetime
 BODY_BYTES = 1 << 20  # records are posted in parts of about this size
 USERS_PER_CALL = 1000
 CHANGES = ("item", "user", "forget")  # types of record that need no id, as repeating one does no harm
-RETRIED_STATUSES = (502, 503, 504)
+RETRIED_STATUSES = (429, 502, 503, 504)
 ALL_REJECTED = 422  # the status of a receipt that accepts no record
 FIRST_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS = 0.1, 5.0
 
@@ -79,7 +79,7 @@ class _Problem(Struct):
 class Client:
     """Threads may share one; each keeps its own connection open.
 
-    A call is tried again, up to `retries` times, while the worker is away or answers 503.
+    A call is tried again, up to `retries` times, while the worker is away or answers 429 or 503.
     """
 
     def __init__(
@@ -183,9 +183,9 @@ class Client:
     def _call(self, method: str, path: str, body: bytes | None, answer: type[T]) -> T:
         attempt = 0
         while True:
-            reused = "connection" in vars(self._local)
+            reused, pause = "connection" in vars(self._local), FIRST_BACKOFF_SECONDS * 2**attempt
             try:
-                status, content = self._exchange(method, path, body)
+                status, content, retry_after = self._exchange(method, path, body)
             except (OSError, http.client.HTTPException) as error:
                 self.close()
                 if reused and isinstance(error, ConnectionError):
@@ -197,19 +197,21 @@ class Client:
                         return msgspec.json.decode(content, type=answer)
                     except msgspec.DecodeError:
                         pass
-                failure = _failure(status, content)
+                failure, pause = _failure(status, content), max(pause, retry_after)
             if attempt >= self._retries or failure.status not in (None, *RETRIED_STATUSES):
                 raise failure
-            time.sleep(min(FIRST_BACKOFF_SECONDS * 2**attempt, MAX_BACKOFF_SECONDS))
+            time.sleep(min(pause, MAX_BACKOFF_SECONDS))
             attempt += 1
 
-    def _exchange(self, method: str, path: str, body: bytes | None) -> tuple[int, bytes]:
+    def _exchange(self, method: str, path: str, body: bytes | None) -> tuple[int, bytes, int]:
+        """The status, the body, and the seconds in any Retry-After."""
         if "connection" not in vars(self._local):
             kind = http.client.HTTPSConnection if self._parts.scheme == "https" else http.client.HTTPConnection
             self._local.connection = kind(self._parts.netloc, timeout=self._timeout)
         self._local.connection.request(method, self._parts.path.rstrip("/") + path, body, self._headers)
         response = self._local.connection.getresponse()
-        return response.status, response.read()
+        retry_after = response.getheader("Retry-After", "")
+        return response.status, response.read(), int(retry_after) if retry_after.isdecimal() else 0
 
 
 def request_fields(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from freshrecall.streams.wire.types import Cause, Id, WireRequest
 
 MAX_RECORDS = 100_000  # in one POST /events
 MAX_REQUESTS = 1000  # in one POST /candidates
+USUAL_VECTORS = "two_tower"
 
 IdOverride = Annotated[
     str, Meta(description='Replaces the id in the path. For "." and "..", which clients take out of a path')
@@ -32,6 +33,13 @@ class ListQuery(NoQuery):
         Annotated[str, Meta(description="A JSON object of features to match. `filter.NAME=VALUE` is a short form")]
         | None
     ) = None
+    context: (
+        Annotated[
+            str, Meta(description="A JSON object of features of the moment. `context.NAME=VALUE` is a short form")
+        ]
+        | None
+    ) = None
+    only_seen: Annotated[bool, Meta(description="Only items that the user has had")] = False
     id: IdOverride | None = None
 
 
@@ -41,7 +49,7 @@ class HistoryQuery(NoQuery):
 
 
 class VectorQuery(NoQuery):
-    channel: Annotated[ChannelName, Meta(description="Unset means the first one with item vectors")] | None = None
+    channel: Annotated[ChannelName, Meta(description=f"Unset means {USUAL_VECTORS}, if it is on")] | None = None
     id: IdOverride | None = None
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
@@ -17,7 +17,7 @@ from freshrecall.streams.wire.values import id_text
 
 Query = TypeVar("Query", bound=NoQuery)
 
-FILTER_PREFIX = "filter."
+SHORT_FORMS = ("filter.", "context.")
 
 
 def query_of(request: web.Request, kind: type[Query]) -> Query:
@@ -30,7 +30,7 @@ def query_of(request: web.Request, kind: type[Query]) -> Query:
             given.setdefault(name, []).extend(filter(None, [value]))
         elif name in given:
             raise bad_request(f"the parameter `{name}` is given twice")
-        elif not (kind is ListQuery and name.startswith(FILTER_PREFIX)):
+        elif not (kind is ListQuery and name.startswith(SHORT_FORMS)):
             given[name] = value
     for name in given.keys() - kind.__struct_fields__:
         raise bad_request(f"there is no parameter {name!r:.80}; this route takes {', '.join(kind.__struct_fields__)}")
@@ -50,20 +50,34 @@ def id_of(request: web.Request, name: str, override: str | None) -> str:
 
 
 def filter_of(request: web.Request, query: ListQuery) -> dict[str, Any]:
-    """Joins `filter={...}` with the short form, `filter.NAME=VALUE`."""
+    """A URL cannot tell 42 from "42", or true from "true", so in the short form both match."""
+    return _features(request, "filter", query.filter, lambda text: [text, _scalar(text)])
+
+
+def context_of(request: web.Request, query: ListQuery) -> dict[str, Any]:
+    return _features(request, "context", query.context, lambda text: [_scalar(text)])
+
+
+def _features(request: web.Request, field: str, whole: str | None, read: Callable[[str], list[Any]]) -> dict[str, Any]:
+    """Joins `FIELD={...}` with the short form, `FIELD.NAME=VALUE`."""
     short: dict[str, Any] = {}
     for name, value in request.query.items():
-        if name.startswith(FILTER_PREFIX):
-            values = short.setdefault(name.removeprefix(FILTER_PREFIX), [])
-            values.append(value)
-            with suppress(*JSON_ERRORS):  # a URL cannot tell 42 from "42", or true from "true", so both match
-                values.append(msgspec.json.decode(value, type=bool | int | float))
+        if name.startswith(f"{field}."):
+            short.setdefault(name.removeprefix(f"{field}."), []).extend(read(value))
     try:
-        full = {} if query.filter is None else msgspec.json.decode(query.filter, type=dict[str, Any])
+        full = {} if whole is None else msgspec.json.decode(whole, type=dict[str, Any])
     except JSON_ERRORS:
         raise bad_request(
-            '`filter` must be a JSON object, as in {"category":"shoes"}; or use filter.category=shoes'
+            f'`{field}` must be a JSON object, as in {{"category":"shoes"}}; or use {field}.category=shoes'
         ) from None
     for name in full.keys() & short.keys():
-        raise bad_request(f"the feature {name!r:.80} is in both forms of the filter")
+        raise bad_request(f"the feature {name!r:.80} is in both forms of the {field}")
     return full | short
+
+
+def _scalar(text: str) -> Any:
+    """The number or truth value that the text spells, or else the text."""
+    try:
+        return msgspec.json.decode(text, type=bool | int | float)
+    except JSON_ERRORS:
+        return text

@@ -17,7 +17,7 @@ from freshrecall.ops.web import messages as m
 from freshrecall.ops.web.answers import HttpError, bad_request, json_response, streamed
 from freshrecall.ops.web.json_arrays import members
 from freshrecall.ops.web.limits import Allowance, Bodies
-from freshrecall.ops.web.parameters import filter_of, id_of, query_of
+from freshrecall.ops.web.parameters import context_of, filter_of, id_of, query_of
 from freshrecall.streams.clock import now_ms
 from freshrecall.streams.wire.decoder import JSON_ERRORS, check_record
 from freshrecall.streams.wire.types import BadRecord
@@ -110,7 +110,7 @@ class RankerRoutes:
         milvus = self._worker.milvus_status()
 
         def read(engine: Engine) -> m.QueryVector:
-            channel: str = query.channel or next(iter(engine.vector_channels), "")
+            channel: str = query.channel or max(engine.vector_channels, key=m.USUAL_VECTORS.__eq__, default="")
             if channel not in engine.vector_channels:
                 raise RequestError(
                     f"the channels that are on and have vectors: {', '.join(engine.vector_channels) or 'none'}"
@@ -154,8 +154,9 @@ def _from_url(request: web.Request, name: str) -> tuple[str, Request]:
         return user, Request(user=user)
     query = query_of(request, m.ListQuery)
     subject = id_of(request, name, query.id)
-    fields = {"k": query.k, "profile": query.profile, "channels": query.channels, "filter": filter_of(request, query)}
-    asked = _checked(fields | {"user": subject})
+    fields = {"k": query.k, "profile": query.profile, "channels": query.channels, "only_seen": query.only_seen}
+    features = {"filter": filter_of(request, query), "context": context_of(request, query)}
+    asked = _checked(fields | features | {"user": subject})
     return subject, msgspec.structs.replace(asked, user=subject if name == "user" else None, exclude=query.exclude)
 
 

@@ -3,6 +3,7 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -39,13 +40,16 @@ def test_every_call_works_against_a_worker(deployment, monkeypatch):
         assert refusal.value.status == 400
 
 
-def test_a_retried_event_keeps_its_id_and_carries_the_token():
-    seen = []
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_retried_event_waits_as_told_keeps_its_id_and_carries_the_token(status, monkeypatch):
+    seen, pauses = [], []
+    monkeypatch.setattr("freshrecall.ops.client.time", SimpleNamespace(sleep=pauses.append))
 
     class AwayOnce(BaseHTTPRequestHandler):
         def do_POST(self):
             seen.append((self.headers["Authorization"], self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(503 if len(seen) == 1 else 200)
+            self.send_response(status if len(seen) == 1 else 200)
+            self.send_header("Retry-After", "2")
             self.end_headers()
             self.wfile.write(b'{"accepted": 1, "rejected": []}')
 
@@ -55,6 +59,7 @@ def test_a_retried_event_keeps_its_id_and_carries_the_token():
         server.shutdown()
     assert seen == [("Bearer secret", seen[0][1])] * 2
     assert json.loads(seen[0][1])[0]["id"]
+    assert pauses == [2]
 
 
 def test_a_worker_that_is_away_is_named():

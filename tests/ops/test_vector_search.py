@@ -32,7 +32,7 @@ def test_the_documented_search_of_a_workers_milvus_agrees_with_the_engine_in_its
 
     wait_for(published, "Milvus Lite", 120)
     exec(example, names := {})
-    items, scores = engine.search("two_tower", names["query"]["vector"], 10, exact=True)
+    items, scores = engine.search("fm", names["query"]["vector"], 10, exact=True)
     assert names["query"]["known"]
     assert [hit["item"] for hit in names["hits"]] == items
     assert [hit["distance"] for hit in names["hits"]] == pytest.approx(scores.tolist(), abs=1e-4)

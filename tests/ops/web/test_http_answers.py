@@ -132,6 +132,17 @@ def test_posted_requests_are_answered_in_order_and_like_gets(worker):
     assert set(many[41]["items"]) == set(items(worker, "/candidates/u41", **{"filter.category": "hats"}))
 
 
+def test_a_context_and_only_seen_mean_the_same_in_a_url_as_in_a_body(worker):
+    def scores(*asked):
+        return call(worker, *asked).json["scores"]
+
+    posted = scores("/candidates", {"user": "ann", "channels": ["fm"], "context": {"device": "phone", "hour": 7}})
+    assert posted != scores("/candidates/ann?channels=fm")
+    for query in ({"context.device": "phone", "context.hour": 7}, {"context": '{"device": "phone", "hour": 7}'}):
+        assert scores(f"/candidates/ann?channels=fm&{urlencode(query)}") == posted
+    assert items(worker, "/candidates/ann", only_seen="true") == ["shoe0"]
+
+
 def test_history_is_newest_first_and_reads_create_nothing(worker):
     before = call(worker, "/digest").json
     assert call(worker, "/users/ann/history").json["history"] == [
