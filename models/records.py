@@ -5,11 +5,12 @@ Ids are non-empty text without NUL. Times are epoch milliseconds.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Sequence
 from itertools import chain, compress
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct, structs
+from msgspec import Meta, Struct, structs
 
 from freshrecall.state.errors import FreshrecallError
 
@@ -19,7 +20,9 @@ MAX_FEATURES = 256  # names in one record
 MAX_VECTOR = 4096  # numbers in a supplied vector
 NO_TIME = -1  # in `Events.ts`: just after the newest event
 
-Scalar = str | bool | int | float
+# The bounds are checked when a record is read back from the journal.
+Millis = Annotated[int, Meta(ge=NO_TIME, le=10**14)]
+Scalar = str | bool | int | Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 Features = dict[str, Scalar | list[Scalar]]
 
 
@@ -33,7 +36,7 @@ class Events(Struct, tag="events", omit_defaults=True):
     users: list[str]
     items: list[str]
     kinds: list[str]
-    ts: list[int]
+    ts: list[Millis]
     ids: list[str]  # for retries; "" where the event has none
     contexts: list[Features | None] = []  # empty if no event has one
     hurried: bool = False  # they were part of a backlog, so a grown model spends less training on them
@@ -84,7 +87,7 @@ class ItemRecord(Struct, tag="item", omit_defaults=True):
     features: Features | None = None
     hidden: bool | None = None
     deleted: bool | None = None
-    expires: int | None = None  # 0 means never
+    expires: Millis | None = None  # 0 means never
 
 
 class UserRecord(Struct, tag="user"):

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from freshrecall.models.records import Change, Events, record_count
+from freshrecall.models.records import Change, Events, ItemRecord, record_count
 from freshrecall.models.settings import ModelSettings
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.storage.migrations import migrated_entry
 from freshrecall.state.storage.saved import FORMAT_VERSION
 from freshrecall.streams.journal.header import SAME_BUILD
+from freshrecall.streams.wire.values import Faults, id_column
 
 MAGIC = b"FRJ"
 SPAN_NUMBER, OFFSET = np.dtype("<u2"), np.dtype("<i8")
 
+Offset = Annotated[int, Meta(ge=0, le=np.iinfo(OFFSET).max)]
 JournalRecord = Events | Change
 Offsets = dict[str, int]  # by source, the offset to apply next
 
@@ -27,8 +29,8 @@ class Span(Struct, array_like=True):
     """Says that the block holds every accepted record of `source` from offset `after` up to `end`."""
 
     source: str
-    after: int
-    end: int
+    after: Offset
+    end: Offset
 
 
 class Block(Struct, tag="block"):
@@ -158,11 +160,33 @@ def decode(value: bytes | None) -> Entry | Unreadable | None:
             f"The journal has an entry of format {version}, and this release reads 1 to {FORMAT_VERSION}. Upgrade it"
         )
     try:
-        if version == FORMAT_VERSION:
-            return _decoder.decode(body)
-        return _decoder.decode(_encoder.encode(migrated_entry(body, version)))
+        entry = _decoder.decode(body if version == FORMAT_VERSION else _encoder.encode(migrated_entry(body, version)))
     except (msgspec.DecodeError, KeyError, UnicodeError, RecursionError) as error:
         return Unreadable(f"this build cannot read it ({error}). {SAME_BUILD}")
+    if isinstance(entry, Block) and (damage := _damage(entry)):
+        return Unreadable(f"it is damaged: {damage}")
+    return entry
+
+
+def _damage(block: Block) -> str | None:
+    """Finds what its types cannot rule out, and kernels take on trust."""
+    count, faults = sum(map(record_count, block.records)), Faults()
+    if (len(block.span_numbers), len(block.offsets)) != (count * SPAN_NUMBER.itemsize, count * OFFSET.itemsize):
+        return "it has not one offset for each record"
+    if count and np.frombuffer(block.span_numbers, SPAN_NUMBER).max() >= len(block.spans):
+        return "a record has no source"
+    changed = []
+    for record in block.records:
+        if not isinstance(record, Events):
+            changed.append(record.item if isinstance(record, ItemRecord) else record.user)
+            continue
+        if set(map(len, (record.items, record.kinds, record.ts, record.ids, record.each_context()))) != {len(record)}:
+            return "the columns of its events differ in length"
+        id_column(record.users, "user", faults)
+        id_column(record.items, "item", faults)
+        id_column(list(filter(None, record.ids)), "id", faults)
+    id_column(changed, "id", faults)
+    return next((fault.detail for fault in faults.values()), None)
 
 
 def follows(block: Block, applied: Offsets) -> bool:

@@ -110,10 +110,7 @@ class Replica:
 
     def _take(self, read: Read, block: Block) -> Applied:
         self._mid_entry = True
-        try:
-            in_order, records = follows(block, self.offsets), take_new(block, self.offsets)
-        except (ValueError, IndexError) as error:
-            raise BadEntry([read], f"its parts do not agree ({error})") from error
+        in_order, records = follows(block, self.offsets), take_new(block, self.offsets)
         if self.excluded or read.position in self.corrections.skipped:
             count = sum(map(record_count, records))
             if read.position in self.corrections.skipped:
