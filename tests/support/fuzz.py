@@ -192,8 +192,9 @@ class Fuzz:
         try:
             self.apply(entry)
             self.outcomes["damaged entries applied"] += 1
-        except BadEntry as refusal:
-            assert isinstance(entry, journal.Unreadable), f"{refusal} {entry!r:.2000}"
+        except BadEntry:
+            if not isinstance(entry, journal.Unreadable):
+                raise
             self.outcomes["damaged entries refused"] += 1
         self.replica.offsets = offsets  # damage may have moved them beyond any that Kafka gives
 
