@@ -19,10 +19,11 @@ from freshrecall.models.blend.scorer import Blend
 from freshrecall.models.blend.training import BlendTrainer
 from freshrecall.models.channels.registry import make_channels, with_versions
 from freshrecall.models.channels.vector import VectorChannel
+from freshrecall.models.kinds import DEFAULT_WEIGHTS
 from freshrecall.models.nn.embeddings import WIDTH
 from freshrecall.models.records import CandidateList, Change, Events, ItemRecord, Request, RequestError, UserRecord
 from freshrecall.models.retrieval.retriever import Retriever
-from freshrecall.models.settings import DEFAULT_WEIGHTS, ModelSettings, Profile
+from freshrecall.models.settings import ModelSettings, Profile
 from freshrecall.models.store.catalogue import Catalogue
 from freshrecall.models.store.eviction import Eviction
 from freshrecall.models.store.features import context_rows

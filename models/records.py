@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, compress
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct, structs
+from msgspec import Meta, Struct, field, structs
 
 from freshrecall.state.errors import FreshrecallError
 
@@ -22,8 +22,10 @@ NO_TIME = -1  # in `Events.ts`: just after the newest event
 
 # The bounds are checked when a record is read back from the journal.
 Millis = Annotated[int, Meta(ge=NO_TIME, le=10**14)]
-Scalar = str | bool | int | Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+Scalar = str | bool | int | Finite
 Features = dict[str, Scalar | list[Scalar]]
+Patch = dict[str, Scalar | list[Scalar] | None]  # None removes a feature, and those whose names go on from it by a dot
 
 
 class RequestError(FreshrecallError):
@@ -39,6 +41,7 @@ class Events(Struct, tag="events", omit_defaults=True):
     ts: list[Millis]
     ids: list[str]  # for retries; "" where the event has none
     contexts: list[Features | None] = []  # empty if no event has one
+    values: list[Finite] = []  # how much: 1 where the event does not say, and empty if none does. Below 0 it retracts
     hurried: bool = False  # they were part of a backlog, so a grown model spends less training on them
 
     def __len__(self) -> int:
@@ -53,12 +56,15 @@ class Events(Struct, tag="events", omit_defaults=True):
     def each_context(self) -> list[Features | None]:
         return self.contexts or [None] * len(self)
 
+    def each_value(self) -> list[float]:
+        return self.values or [1.0] * len(self)
+
     def take(self, rows: Sequence[int]) -> Events:
         return self._with_columns([column[row] for row in rows] if column else [] for column in self._columns())
 
     @staticmethod
     def of_rows(rows: Iterable[Sequence[Any]]) -> Events:
-        """From at least one row of user, item, kind, time, id and, if need be, context."""
+        """From at least one row of user, item, kind, time, id and, if need be, context and value."""
         columns: list[Any] = list(map(list, zip(*rows, strict=True)))
         return Events(*columns)
 
@@ -69,32 +75,43 @@ class Events(Struct, tag="events", omit_defaults=True):
             return runs[0]
         if any(run.contexts for run in runs):
             runs = [structs.replace(run, contexts=run.each_context()) for run in runs]
+        if any(run.values for run in runs):
+            runs = [structs.replace(run, values=run.each_value()) for run in runs]
         columns = zip(*map(Events._columns, runs), strict=True)
         return runs[0]._with_columns(list(chain.from_iterable(parts)) for parts in columns)
 
     def _columns(self) -> tuple[list[Any], ...]:
-        return self.users, self.items, self.kinds, self.ts, self.ids, self.contexts
+        return self.users, self.items, self.kinds, self.ts, self.ids, self.contexts, self.values
 
     def _with_columns(self, columns: Iterable[list[Any]]) -> Events:
-        users, items, kinds, ts, ids, contexts = columns
-        return Events(users, items, kinds, ts, ids, contexts, self.hurried)
+        users, items, kinds, ts, ids, contexts, values = columns
+        return Events(users, items, kinds, ts, ids, contexts, values, self.hurried)
 
 
 class ItemRecord(Struct, tag="item", omit_defaults=True):
-    """Changes the fields that are not None. `features` replaces the whole set."""
+    """Changes the fields that are not None. `features` replaces the whole set, and `patch` then changes some."""
 
     item: str
     features: Features | None = None
     hidden: bool | None = None
     deleted: bool | None = None
     expires: Millis | None = None  # 0 means never
+    patch: Patch | None = None
 
 
-class UserRecord(Struct, tag="user"):
-    """Replaces the user's features."""
+class UserRecord(Struct, tag="user", omit_defaults=True):
+    """`features` replaces the user's, and `patch` then changes some."""
 
     user: str
-    features: Features
+    features: Features | None = None
+    patch: Patch | None = None
+
+
+class Merge(Struct, tag="merge"):
+    """The guest's history joins the user's, and the guest is gone."""
+
+    guest: str = field(name="from")
+    user: str
 
 
 class Forget(Struct, tag="forget"):
@@ -103,7 +120,7 @@ class Forget(Struct, tag="forget"):
     user: str
 
 
-Change = ItemRecord | UserRecord | Forget
+Change = ItemRecord | UserRecord | Merge | Forget
 
 
 class Request(Struct, tag="request", omit_defaults=True):

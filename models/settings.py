@@ -10,7 +10,6 @@ from freshrecall.models.channel_names import ChannelName
 from freshrecall.models.records import MAX_K
 
 DEFAULT_CHANNELS: tuple[ChannelName, ...] = ("itemcf", "fm", "two_tower", "content", "repeat", "trending")
-DEFAULT_WEIGHTS = {"click": 1.0, "view": 1.0, "like": 2.0, "bookmark": 2.0, "cart": 2.0, "purchase": 3.0}
 
 Count = Annotated[int, Meta(ge=1)]
 Rows = Annotated[int, Meta(ge=16, le=2**30)]
@@ -57,6 +56,11 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     # These two are not keys of `[model]`.
     channel_configs: dict[str, dict[str, Any]] = field(default_factory=dict)  # `[model.NAME]`, less its defaults
     channel_versions: dict[str, int] = field(default_factory=dict)  # of channels from other packages, once in use
+
+    @property
+    def kind_weights(self) -> dict[str, float]:
+        """`weights`, by kinds as events spell them."""
+        return {kind.lower(): weight for kind, weight in self.weights.items()}
 
 
 class Profile(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):

@@ -9,7 +9,8 @@ from msgspec import Meta, Struct
 from freshrecall.models.channel_names import ChannelName
 from freshrecall.models.records import MAX_K, CandidateList
 from freshrecall.streams.kafka.refused import DeadLetter
-from freshrecall.streams.wire.types import Cause, Id, WireRequest
+from freshrecall.streams.wire.requests import WireRequest
+from freshrecall.streams.wire.types import Cause, Id
 
 MAX_RECORDS = 100_000  # in one POST /events
 MAX_REQUESTS = 1000  # in one POST /candidates

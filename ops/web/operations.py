@@ -10,7 +10,8 @@ from msgspec import Meta
 from freshrecall.models.records import CandidateList
 from freshrecall.ops.monitoring.status import Status, Timeline
 from freshrecall.ops.web import messages as m
-from freshrecall.streams.wire.types import WireEvent, WireForget, WireItem, WireRequest, WireUser
+from freshrecall.streams.wire.requests import WireRequest
+from freshrecall.streams.wire.types import WireEvent, WireForget, WireItem, WireUser
 
 Body = tuple[Any, ...]  # the types that a JSON body may have
 

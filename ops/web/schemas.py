@@ -12,7 +12,8 @@ import msgspec
 from freshrecall.models.records import CandidateList
 from freshrecall.ops.web.messages import Failure, Reply
 from freshrecall.ops.web.operations import OPERATIONS, Body, Operation
-from freshrecall.streams.wire.types import WireEvent, WireForget, WireItem, WireRequest, WireUser
+from freshrecall.streams.wire.requests import WireRequest
+from freshrecall.streams.wire.types import WireEvent, WireForget, WireItem, WireUser
 
 Schema = dict[str, Any]
 

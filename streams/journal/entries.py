@@ -180,7 +180,8 @@ def _damage(block: Block) -> str | None:
         if not isinstance(record, Events):
             changed.append(record.item if isinstance(record, ItemRecord) else record.user)
             continue
-        if set(map(len, (record.items, record.kinds, record.ts, record.ids, record.each_context()))) != {len(record)}:
+        columns = record.items, record.kinds, record.ts, record.ids, record.each_context(), record.each_value()
+        if set(map(len, columns)) != {len(record)}:
             return "the columns of its events differ in length"
         id_column(record.users, "user", faults)
         id_column(record.items, "item", faults)

@@ -17,6 +17,7 @@ from msgspec import UNSET, Struct
 from freshrecall.models.records import NO_TIME, Change, Events, Features, Forget, ItemRecord, Request, UserRecord
 from freshrecall.streams.wire.contexts import CONTEXT, ContextReader, context_column
 from freshrecall.streams.wire.field_map import FIELDS, field_map, field_names
+from freshrecall.streams.wire.requests import WireRequest, check_request
 from freshrecall.streams.wire.types import (
     MAX_FUTURE_MS,
     MAX_RECORD_BYTES,
@@ -24,7 +25,6 @@ from freshrecall.streams.wire.types import (
     Cause,
     WireForget,
     WireItem,
-    WireRequest,
     WireSettings,
     WireUser,
 )
@@ -113,7 +113,8 @@ class Decoder:
                 user, item = columns["user"][n], columns["item"][n]
                 try:
                     if n not in faults and (name := self._type_name(types[n], untyped, user, item)):
-                        others[n] = check_record(json_object(values[n]) | {"user": user, "item": item}, name)
+                        ids = {key: value for key, value in (("user", user), ("item", item)) if value is not None}
+                        others[n] = check_record(json_object(values[n]) | ids, name)
                 except BadRecord as fault:
                     faults[n] = fault
                 if n in others or n in faults:  # valid placeholders keep the columns on their fast path
@@ -193,16 +194,14 @@ class Decoder:
 
 def check_record(fields: Mapping[str, Any], name: str) -> Change | Request:
     """Checks the decoded fields of an `item`, `user`, `forget` or `request` record."""
-    fields = {**fields, "type": name}
-    for key in ("item",) if name == "item" else ("user",):
-        if name != "request" or fields.get(key) is not None:
-            fields[key] = id_text(fields.get(key), key)
+    if name == "request":
+        return check_request(fields)
+    key = "item" if name == "item" else "user"
+    fields = {**fields, "type": name, key: id_text(fields.get(key), key)}
     try:
-        wire = msgspec.convert(fields, WIRE_TYPES[name], strict=name != "request")  # k may be 20.0 or "20"
+        wire = msgspec.convert(fields, WIRE_TYPES[name])
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise BadRecord("bad_request" if name == "request" else "wrong_type", str(error).replace("$.", "")) from None
-    if isinstance(wire, WireRequest):
-        return _request(wire)
+        raise BadRecord("wrong_type", str(error).replace("$.", "")) from None
     if isinstance(wire, WireForget):
         return Forget(fields["user"])
     if isinstance(wire, WireUser):
@@ -210,35 +209,6 @@ def check_record(fields: Mapping[str, Any], name: str) -> Change | Request:
     features = None if wire.features is None else flat_features(wire.features)
     expires = None if wire.expires is UNSET else epoch_ms(wire.expires or 0, "expires")
     return ItemRecord(fields["item"], features, wire.hidden, wire.deleted, expires)
-
-
-def _request(wire: WireRequest) -> Request:
-    def ids(given: list[Any] | None, name: str) -> list[str] | None:
-        if given is None:
-            return None
-        faults: Faults = {}
-        checked = id_column(given, name, faults)
-        for fault in faults.values():
-            raise fault
-        return checked
-
-    if wire.user is None and wire.items is None and wire.history is None:
-        raise BadRecord("missing_id", "a request needs `user`, or `items` or `history` (which may be empty)")
-    return Request(
-        id=id_text(wire.id, "id", required=False) or None,
-        user=None if wire.user is None else str(wire.user),
-        items=ids(wire.items, "items"),
-        history=ids(wire.history, "history"),
-        ordered=wire.ordered is not False,
-        only_seen=bool(wire.only_seen),
-        context=flat_features(wire.context) or None if wire.context else None,
-        k=wire.k,
-        channels=list(wire.channels) if wire.channels else None,
-        exclude=ids(wire.exclude, "exclude"),
-        filter=flat_features(wire.filter) or None if wire.filter else None,
-        ts=None if wire.ts is None else epoch_ms(wire.ts),
-        profile=wire.profile,
-    )
 
 
 def json_object(value: Any) -> dict[str, Any]:

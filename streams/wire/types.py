@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
-from freshrecall.models.channel_names import ChannelName
-from freshrecall.models.records import MAX_ID_BYTES, MAX_K
+from freshrecall.models.records import MAX_ID_BYTES
 from freshrecall.state.errors import FreshrecallError
 
 MAX_RECORD_BYTES = 512 * 1024  # half of Kafka's default, so that a record fits in a journal block
@@ -119,25 +118,3 @@ class WireForget(Struct, tag="forget", kw_only=True):
     """Removes all that is stored about a user."""
 
     user: Id
-
-
-class WireRequest(Struct, tag="request", kw_only=True, omit_defaults=True):
-    """Asks for a list for a user, or for an anonymous visitor."""
-
-    id: Annotated[str | int | None, Meta(description="Comes back as `request` in the reply")] = None
-    user: Id | None = None
-    items: Annotated[Ids | None, Meta(description="A basket, oldest first. It is always left out")] = None
-    history: Annotated[
-        Ids | None, Meta(description="The visitor's items, oldest first. The profile's rule for repeats applies")
-    ] = None
-    ordered: Annotated[bool | None, Meta(description="False makes `items` a set, as for a cart")] = None
-    only_seen: Annotated[bool | None, Meta(description="Only items that the user has had, to buy again")] = None
-    context: WireContext | None = None
-    k: Annotated[int, Meta(ge=1, le=MAX_K, description="Candidates wanted")] | None = None
-    channels: list[ChannelName] | None = None
-    exclude: Ids | None = None
-    filter: Annotated[
-        dict[str, Any] | None, Meta(description="Every feature must match; a list matches on any member")
-    ] = None
-    ts: Time | None = None
-    profile: str | None = None
