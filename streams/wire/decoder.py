@@ -12,46 +12,42 @@ from datetime import timedelta
 from typing import Any, Literal, NamedTuple
 
 import msgspec
-from msgspec import UNSET, Struct
+from msgspec import Struct
 
-from freshrecall.models.records import NO_TIME, Change, Events, Features, Forget, ItemRecord, Request, UserRecord
+from freshrecall.models.records import NO_TIME, Change, Events, Features, Request
+from freshrecall.streams.wire.changes import CHANGE_TYPES, check_change, nearest
 from freshrecall.streams.wire.contexts import CONTEXT, ContextReader, context_column
-from freshrecall.streams.wire.field_map import FIELDS, field_map, field_names
-from freshrecall.streams.wire.requests import WireRequest, check_request
+from freshrecall.streams.wire.field_map import FIELDS, EventFields, field_names
+from freshrecall.streams.wire.requests import check_request
 from freshrecall.streams.wire.types import (
     MAX_FUTURE_MS,
     MAX_RECORD_BYTES,
     BadRecord,
     Cause,
-    WireForget,
-    WireItem,
     WireSettings,
-    WireUser,
 )
 from freshrecall.streams.wire.values import (
     EPOCH,
     MILLIS_BELOW,
     Faults,
     epoch_ms,
+    event_value,
     flat_features,
     id_column,
     id_text,
     kind_column,
     kind_text,
     plain_kind,
+    rename_key,
     shown,
     time_column,
+    value_column,
 )
 
 Record = Events | Change | Request
-Event = tuple[str, str, str, int, str, Features | None]  # one row of `Events`
+Event = tuple[str, str, str, int, str, Features | None, float]  # one row of `Events`
 Untyped = Literal["event", "catalog", "request"]  # what a record with no `type` is taken for
-WIRE_TYPES: dict[str, type[WireItem | WireUser | WireForget | WireRequest]] = {
-    "item": WireItem,
-    "user": WireUser,
-    "forget": WireForget,
-    "request": WireRequest,
-}
+WIRE_TYPES = (*CHANGE_TYPES, "request")  # what `type` may say, besides that the record is an event
 JSON_ERRORS = (ValueError, TypeError, RecursionError, msgspec.DecodeError)
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
 
@@ -79,14 +75,16 @@ class Decoder:
         """`respell` turns a column of times in a file's own spelling into accepted ones."""
         settings = settings or WireSettings()
         self._respell = respell
-        self._fields = field_map(settings)
+        self._fields = EventFields(settings)
         self._parse: Callable[[Any], Struct] = msgspec.json.Decoder(self._fields.row_type).decode
         self._contexts = ContextReader(settings, json_object)
         self._blank = self._fields.row_type()
-        self._renames = {plain_kind(old): plain_kind(new) for old, new in settings.kinds.items()}
-        self._event_types = {"event", "", *(name.lower() for name in settings.event_types)}
+        self._renames = {rename_key(old): plain_kind(new) for old, new in settings.kinds.items()}
+        self._tracker_types = {name.lower() for name in settings.event_types}
+        self._event_types = {"event", "", *self._tracker_types}
         self._type_is_kind = "type" in field_names(settings, "kind")
         self._labels = {field: next(iter(field_names(settings, field)), field) for field in FIELDS}
+        self._own_names = {field: set(field_names(settings, field)) - set(FIELDS) for field in FIELDS}
 
     def decode(
         self,
@@ -94,27 +92,29 @@ class Decoder:
         now: int,
         arrivals: Sequence[int] | int | None = None,
         untyped: Untyped = "event",
+        faults: Faults | None = None,
     ) -> Decoded:
         """Checks a batch of JSON values. Times are epoch milliseconds.
 
         An event with no time gets its entry in `arrivals`, or `now`. One up to a day ahead of `now` gets
-        `now`, and one further ahead is refused.
+        `now`, and one further ahead is refused. `faults` are positions known to be bad.
         """
-        faults: Faults = {}
+        faults = faults or {}
         rows = self._rows(values, faults)
-        columns = {field: self._fields.column(rows, field) for field in FIELDS}
+        columns = self._fields.columns(rows)
         if self._respell:
             columns["ts"] = self._respell(columns["ts"])
-        types = self._fields.column(rows, "type")
+        types = columns["type"]
         others: dict[int, Change | Request] = {}
         if untyped != "event" or types.count(None) < len(types):
+            if self._tracker_types and columns["value"].count(None) < len(rows):
+                self._drop_trackers_values(rows, columns)
             typed = range(len(types)) if untyped != "event" else [n for n, t in enumerate(types) if t is not None]
             for n in typed:
                 user, item = columns["user"][n], columns["item"][n]
                 try:
                     if n not in faults and (name := self._type_name(types[n], untyped, user, item)):
-                        ids = {key: value for key, value in (("user", user), ("item", item)) if value is not None}
-                        others[n] = check_record(json_object(values[n]) | ids, name)
+                        others[n] = self._other_record(values[n], name, item if name == "item" else user)
                 except BadRecord as fault:
                     faults[n] = fault
                 if n in others or n in faults:  # valid placeholders keep the columns on their fast path
@@ -135,7 +135,15 @@ class Decoder:
         return _in_order(events, {}, faults)
 
     def check_event(
-        self, user: object, item: object, kind: object, ts: object, id: object, now: int, context: object = None
+        self,
+        user: object,
+        item: object,
+        kind: object,
+        ts: object,
+        id: object,
+        now: int,
+        context: object = None,
+        value: object = None,
     ) -> Event:
         """Checks one event's values, and raises `BadRecord` if it is refused. A missing time is NO_TIME."""
         faults: Faults = {}
@@ -146,7 +154,22 @@ class Decoder:
         if not isinstance(context, dict | None):
             raise BadRecord("wrong_type", f"`context` must be a mapping, not {shown(context)}")
         features = flat_features(context) or None if context else None
-        return *ids, kind_text(kind, self._renames), millis, id_text(id, "id", required=False), features
+        event_id = id_text(id, "id", required=False)
+        return *ids, kind_text(kind, self._renames), millis, event_id, features, event_value(value)
+
+    def _drop_trackers_values(self, rows: list[Struct], columns: Mapping[str, list[Any]]) -> None:
+        """A tracker's own `value` is revenue or anything else, so it is read only if it is named."""
+        for n, named in enumerate(self._fields.named_values(rows)):
+            if str(columns["type"][n]).strip().lower() in self._tracker_types:
+                columns["value"][n] = named
+
+    def _other_record(self, value: bytes | None, name: str, subject: object) -> Change | Request:
+        """`subject` is its item or user. The producer's own names for that, a time and an id are no features."""
+        key, fields = "item" if name == "item" else "user", json_object(value)
+        for field in (key,) if name == "request" else (key, "ts", "id"):
+            for own_name in self._own_names[field]:
+                fields.pop(own_name, None)
+        return check_record(fields if subject is None else fields | {key: subject}, name)
 
     def _rows(self, values: Sequence[Any], faults: Faults) -> list[Struct]:
         if None in values or max(map(len, values), default=0) > MAX_RECORD_BYTES:
@@ -174,11 +197,7 @@ class Decoder:
             return name
         if name in self._event_types or self._type_is_kind:
             return None
-        raise BadRecord(
-            "unknown_type",
-            f"`type` is {shown(given)}, not one of event, {', '.join(WIRE_TYPES)}. If this is an event, "
-            'list the value in `fields.event_types`, or set `fields.kind = "type"`',
-        )
+        raise unknown_type(given)
 
     def _events(
         self, columns: Mapping[str, list[Any]], now: int, arrivals: Sequence[int] | int | None, faults: Faults
@@ -189,26 +208,24 @@ class Decoder:
             kind_column(columns["kind"], self._renames, faults),
             _filled_times(time_column(columns["ts"], faults), now, now if arrivals is None else arrivals, faults),
             id_column(columns["id"], self._labels["id"], faults, required=False),
+            values=value_column(columns["value"], self._labels["value"], faults),
         )
 
 
 def check_record(fields: Mapping[str, Any], name: str) -> Change | Request:
-    """Checks the decoded fields of an `item`, `user`, `forget` or `request` record."""
-    if name == "request":
-        return check_request(fields)
-    key = "item" if name == "item" else "user"
-    fields = {**fields, "type": name, key: id_text(fields.get(key), key)}
-    try:
-        wire = msgspec.convert(fields, WIRE_TYPES[name])
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise BadRecord("wrong_type", str(error).replace("$.", "")) from None
-    if isinstance(wire, WireForget):
-        return Forget(fields["user"])
-    if isinstance(wire, WireUser):
-        return UserRecord(fields["user"], flat_features(wire.features))
-    features = None if wire.features is None else flat_features(wire.features)
-    expires = None if wire.expires is UNSET else epoch_ms(wire.expires or 0, "expires")
-    return ItemRecord(fields["item"], features, wire.hidden, wire.deleted, expires)
+    """Checks the decoded fields of a record. `name` is one of WIRE_TYPES."""
+    return check_request(fields) if name == "request" else check_change(fields, name)
+
+
+def unknown_type(given: object) -> BadRecord:
+    known = ("event", *WIRE_TYPES)
+    meant = nearest(str(given), known)
+    return BadRecord(
+        "unknown_type",
+        f"`type` is {shown(given)}"
+        + (f"; did you mean `{meant}`?" if meant else f", not one of {', '.join(known)}.")
+        + ' If this is an event, list the value in `fields.event_types`, or set `fields.kind = "type"`',
+    )
 
 
 def json_object(value: Any) -> dict[str, Any]:

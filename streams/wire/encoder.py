@@ -7,22 +7,32 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from freshrecall.models.records import NO_TIME, CandidateList, Events, ItemRecord, Request
+from freshrecall.models.records import NO_TIME, CandidateList, Change, Events, ItemRecord, Merge, Request
 from freshrecall.streams.wire.decoder import Record
 from freshrecall.streams.wire.types import WireEvent
 from freshrecall.streams.wire.values import SECONDS_BELOW
 
 _ENCODER = msgspec.json.Encoder()
 
+TopicRole = Literal["events", "catalog", "requests"]
+
 
 class Messages(NamedTuple):
-    role: Literal["events", "catalog", "requests"]
+    role: TopicRole
     keys: list[str]
     values: list[bytes]
 
 
+def destination(record: Change | Request) -> tuple[TopicRole, str]:
+    """The topic and the key. A `forget` follows its user's clicks, and a `merge` the guest's, in their partition."""
+    if isinstance(record, ItemRecord):
+        return "catalog", record.item
+    if isinstance(record, Request):
+        return "requests", record.user or record.id or ""
+    return "events", record.guest if isinstance(record, Merge) else record.user
+
+
 def messages(record: Record) -> Messages:
-    """All that concerns a user shares a partition of `events`, so a `forget` follows that user's clicks."""
     if isinstance(record, Events):
         times = record.ts if min(record.ts) >= SECONDS_BELOW else map(_time, record.ts)
         events = [
@@ -31,16 +41,14 @@ def messages(record: Record) -> Messages:
                 record.users, record.items, record.kinds, times, record.ids, record.each_context(), strict=True
             )
         ]
+        for event, value in zip(events, record.values, strict=False):  # there may be none
+            event.value = None if value == 1 else value
         return Messages("events", record.users, _ENCODER.encode_lines(events).splitlines())
     fields = msgspec.to_builtins(record)
     for name in fields.keys() & {"ts", "expires"}:
         fields[name] = fields[name] and _time(fields[name])
-    values = [_ENCODER.encode(fields)]
-    if isinstance(record, ItemRecord):
-        return Messages("catalog", [record.item], values)
-    if isinstance(record, Request):
-        return Messages("requests", [record.user or record.id or ""], values)
-    return Messages("events", [record.user], values)
+    role, key = destination(record)
+    return Messages(role, [key], [_ENCODER.encode(fields)])
 
 
 def error_reply(user: str | None, request: str | None, seq: int, ts: int, code: str, message: str) -> dict[str, Any]:

@@ -56,6 +56,12 @@ class WireSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True
     kind: Annotated[Paths, Meta(description="The field that holds the kind of event")] = "kind"
     ts: Annotated[Paths, Meta(description="The field that holds the time")] = "ts"
     id: Annotated[Paths, Meta(description='The field that identifies an event across retries; "" for none')] = "id"
+    value: Annotated[
+        Paths | None,
+        Meta(
+            description='The field that says how much; "" for none. Unset is `value`, except in `event_types` records'
+        ),
+    ] = None
     context: Annotated[
         Paths | None,
         Meta(description='The fields of the context; "" for none. Unset is `context`, or none with `event_types`'),
@@ -79,6 +85,9 @@ Ids = Annotated[list[Id], Meta(max_length=MAX_VALUES)]
 WireFeatures = Annotated[
     dict[str, Any], Meta(description="Text, numbers, booleans, lists and nested objects. Nulls are dropped")
 ]
+WirePatch = Annotated[
+    dict[str, Any], Meta(description="Changes only the features that it names. Null removes one, and all inside it")
+]
 WireContext = Annotated[dict[str, Any], Meta(description="Features of the moment, such as the device or the country")]
 
 
@@ -87,19 +96,24 @@ class WireEvent(Struct, kw_only=True, omit_defaults=True, gc=False):
 
     user: Id
     item: Id
-    kind: Annotated[str | None, Meta(description="`impression` and `dislike` are not positive; all others are")] = (
-        "click"
-    )
+    kind: Annotated[
+        str | None,
+        Meta(description="`impression`, `dislike`, `retract`, `seen`, `ignore` and their spellings are not positive"),
+    ] = "click"
     ts: Time | None = None
     id: Annotated[str | int | None, Meta(description="A retry with the same id counts once")] = None
     context: WireContext | None = None
+    value: Annotated[
+        float | str | None, Meta(description="How much, such as a quantity. Below 0 the event is a retraction")
+    ] = None
 
 
 class WireItem(Struct, tag="item", kw_only=True, omit_defaults=True):
-    """Changes the fields of an item that it names. `features` replaces the whole set."""
+    """Changes the fields of an item that it names. `features` replaces the whole set. Other fields are features."""
 
     item: Id
     features: WireFeatures | None = None
+    patch: WirePatch | None = None
     hidden: Annotated[bool | None, Meta(description="A hidden item is never offered")] = None
     deleted: Annotated[bool | None, Meta(description="A deleted item is never offered")] = None
     expires: Annotated[Time | UnsetType | None, Meta(description="Not offered from then on; null or 0 is never")] = (
@@ -107,11 +121,19 @@ class WireItem(Struct, tag="item", kw_only=True, omit_defaults=True):
     )
 
 
-class WireUser(Struct, tag="user", kw_only=True):
-    """Replaces a user's features."""
+class WireUser(Struct, tag="user", kw_only=True, omit_defaults=True):
+    """`features` replaces a user's, and `patch` changes some. It needs one of them. Other fields are features."""
 
     user: Id
-    features: WireFeatures
+    features: WireFeatures | None = None
+    patch: WirePatch | None = None
+
+
+class WireMerge(Struct, tag="merge", kw_only=True):
+    """The history of the guest in `from` joins the user's, and the guest is gone."""
+
+    guest: Id = field(name="from")
+    user: Id
 
 
 class WireForget(Struct, tag="forget", kw_only=True):

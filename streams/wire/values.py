@@ -1,4 +1,4 @@
-"""Checks of single values, and of whole columns of them: ids, times, kinds and features."""
+"""Checks of single values, and of whole columns of them: ids, times, kinds, amounts and features."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ import math
 import re
 import reprlib
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
-from freshrecall.models.records import MAX_FEATURES, MAX_ID_BYTES, MAX_VECTOR, Features, Scalar
+from freshrecall.models.records import MAX_FEATURES, MAX_ID_BYTES, MAX_VECTOR, Features, Patch, Scalar
 from freshrecall.streams.wire.types import MAX_KIND_BYTES, MAX_NESTING, MAX_VALUES, BadRecord, Cause
 
 T = TypeVar("T")
@@ -25,6 +25,8 @@ MAX_UTF8_BYTES = 4  # of one character
 EPOCH, NAIVE_EPOCH, MILLISECOND = datetime(1970, 1, 1, tzinfo=UTC), datetime(1970, 1, 1), timedelta(milliseconds=1)
 NUMBER = re.compile(r"[+-]?\d{1,30}(\.\d*)?([eE][+-]?\d{1,3})?")
 COMPACT_DATE = re.compile(r"(19[7-9]|20\d)\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
+KIND_CODE = re.compile(r"(-?\d+)[.,](\d*?)0*")  # a number as a kind, with the zeros that floats and spreadsheets add
+VALUE_REMEDY = 'If it does not say how much, set `fields.value = ""`, or for a file give --value-column ""'
 
 shown = reprlib.repr
 
@@ -138,13 +140,22 @@ def plain_kind(text: str) -> str:
     return unicodedata.normalize("NFKC", text).lower().replace("\0", "").strip().removesuffix(".")
 
 
+def rename_key(value: object) -> str:
+    """What a kind is looked up by in `fields.kinds`, so that `1`, `1.0` and `"1.00"` are one."""
+    kind = plain_kind(str(value))
+    return f"{code[1]}.{code[2]}".removesuffix(".") if (code := KIND_CODE.fullmatch(kind)) else kind
+
+
 def kind_text(value: object, renames: Mapping[str, str]) -> str:
+    """`renames` is keyed by `rename_key`."""
     if value is None:
         return "click"
-    if not isinstance(value, str) and not (isinstance(value, int) and plain_kind(str(value)) in renames):
-        raise BadRecord("wrong_type", f"`kind` must be text, or be named in `fields.kinds`; it is {shown(value)}")
-    kind = plain_kind(str(value))
-    return clean_text(renames.get(kind, kind), "kind", "wrong_type", MAX_KIND_BYTES) or "click"
+    kind = renames.get(rename_key(value)) if renames and isinstance(value, str | int | float) else None
+    if kind is None:
+        if not isinstance(value, str):
+            raise BadRecord("wrong_type", f"`kind` must be text, or be named in `fields.kinds`; it is {shown(value)}")
+        kind = plain_kind(value)
+    return clean_text(kind, "kind", "wrong_type", MAX_KIND_BYTES) or "click"
 
 
 def kind_column(column: list[Any], renames: Mapping[str, str], faults: Faults) -> list[str]:
@@ -152,6 +163,32 @@ def kind_column(column: list[Any], renames: Mapping[str, str], faults: Faults) -
         kinds = {value: kind_text(value, renames) for value in set(column)}
         return list(map(kinds.__getitem__, column))
     return each(column, lambda value: kind_text(value, renames), "", faults)
+
+
+def finite_number(value: object) -> float | None:
+    """From a number or its text. None for anything else."""
+    if type(value) in (int, float) or (isinstance(value, str) and NUMBER.fullmatch(value.strip())):
+        with suppress(OverflowError):
+            number = float(value)  # type: ignore[arg-type]
+            return number if math.isfinite(number) else None
+    return None
+
+
+def event_value(value: object, name: str = "value") -> float:
+    """How much. An event that does not say has 1."""
+    if value is None or value == "":
+        return 1.0
+    if (number := finite_number(value)) is None:
+        raise BadRecord("wrong_type", f"`{name}` must be a number, not {shown(value)}. {VALUE_REMEDY}")
+    return number
+
+
+def value_column(column: list[Any], name: str, faults: Faults) -> list[float]:
+    """Empty if every event has 1."""
+    if column.count(None) == len(column):
+        return []
+    values = each(column, lambda value: event_value(value, name), 1.0, faults)
+    return values if values.count(1.0) < len(values) else []
 
 
 def feature_name(name: str) -> str:
@@ -181,6 +218,24 @@ def flat_features(given: Mapping[str, Any]) -> Features:
     if total > MAX_VALUES:
         raise BadRecord("too_large", f"the record has {total:,} feature values; the limit is {MAX_VALUES:,}")
     return flat
+
+
+def flat_patch(given: Mapping[str, Any]) -> Patch:
+    """As `flat_features`, with None for each null. Removals come first, so none undoes what the patch sets."""
+    changed = flat_features(given)  # first, as it bounds the nesting
+    removed = flat_features(dict.fromkeys(_null_names(given, ""), True))
+    patch: Patch = {name: None for name in removed if name not in changed}
+    if (count := len(patch) + len(changed)) > MAX_FEATURES:
+        raise BadRecord("too_large", f"the patch names {count:,} features; the limit is {MAX_FEATURES}")
+    return patch | changed
+
+
+def _null_names(given: Mapping[str, Any], outer: str) -> Iterator[str]:
+    for key, value in given.items():
+        if value is None:
+            yield feature_name(outer + key)
+        elif isinstance(value, dict):
+            yield from _null_names(value, f"{feature_name(outer + key)}.")
 
 
 def _add_feature(flat: Features, name: str, value: Any, depth: int) -> None:

@@ -137,7 +137,7 @@ BAD = {
     "overflow": (b'{"type": "item", "item": "i", "features": {"price": 1e999}}', "wrong_type"),
     "unknown type": (CLICK | {"type": "dislike"}, "unknown_type"),
     "wordy flag": ({"type": "item", "item": "i", "hidden": "yes"}, "wrong_type"),
-    "user without features": ({"type": "user", "user": "u", "country": "NL"}, "wrong_type"),
+    "user without features": ({"type": "user", "user": "u"}, "wrong_type"),
     "k of 0": ({"type": "request", "user": "u", "k": 0}, "bad_request"),
     "unknown channel": ({"type": "request", "user": "u", "channels": ["magic"]}, "bad_request"),
     "request for nobody": ({"type": "request", "id": "r"}, "missing_id"),
