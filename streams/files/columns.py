@@ -11,11 +11,15 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from freshrecall.state.errors import FreshrecallError
+from freshrecall.streams.files.cells import holds_numbers, without_type
+from freshrecall.streams.files.trackers import CONTAINERS, PRODUCT_ARRAYS, tracker_of
 from freshrecall.streams.wire.contexts import CONTEXT, context_paths
-from freshrecall.streams.wire.field_map import FIELDS, field_names
+from freshrecall.streams.wire.field_map import FIELDS, field_names, given_names
 from freshrecall.streams.wire.types import WireSettings
 
 Role = Literal["events", "items", "users"]  # what a table holds
+COLUMN_FIELDS = (*FIELDS, "rating")  # what a log's columns can hold
+NUMBER_FIELDS = ("value", "rating")
 
 USER_NOUNS = "user customer visitor member account client shopper person consumer reviewer viewer reader"
 # These stand in for the user in a log that has none.
@@ -33,7 +37,7 @@ USUAL_NAMES = {
     "item": [
         "item",
         *(name for name in _with_ids(ITEM_NOUNS) if name not in ITEM_NOUNS.split()),
-        *("sku", "iid", "asin", "parentasin", "isbn", "stockcode", "aid"),
+        *("sku", "iid", "asin", "parentasin", "isbn", "stockcode", "aid", "tisku"),
         *ITEM_NOUNS.split(),  # last, since a bare `movie` may hold titles
     ],
     "kind": [
@@ -46,6 +50,8 @@ USUAL_NAMES = {
         *("invoicedate", "orderdate", "tdat"),
     ],
     "id": ["eventid", "messageid", "id"],
+    "value": ["quantity", "qty", "itemquantity", "productquantity", "orderquantity", "tiquantity", "value"],
+    "rating": ["rating", "ratings", "userrating", "starrating", "stars", "bookrating", "reviewscore", "overall"],
 }
 _RANKS = {field: {name: names.index(name) for name in names} for field, names in USUAL_NAMES.items()}
 EVENT_ONLY_NAMES = {"ts", "timestamp", "eventtimestamp", "eventtime", "eventtype", "event", "eventname", "action"}
@@ -59,11 +65,16 @@ class FileOptions(Struct, frozen=True, kw_only=True):
     """What the user said about a file. Whatever is unset is worked out from its content."""
 
     role: Role | None = None
-    user: str | None = None  # column names; "" ignores a column that would be taken
+    user: str | None = None  # a column's name, or several as `a,b`; "" ignores a column that would be taken
     item: str | None = None
     kind: str | None = None
     ts: str | None = None
     id: str | None = None
+    value: str | None = None
+    rating: str | None = None
+    rating_scale: str | None = None  # as in "1..5"
+    patch: bool = False  # a row of features changes only those that it has columns for
+    sheet: str | None = None
     context: tuple[str, ...] = ()  # the columns of the context, in place of those named `context.NAME`
     columns: tuple[str, ...] = ()  # names for a file with no header
     separator: str | None = None
@@ -74,37 +85,83 @@ class FileOptions(Struct, frozen=True, kw_only=True):
 
 class ColumnMapping(Struct):
     role: Role
-    columns: dict[str, int]  # the column of each of FIELDS that a log has; only that of the id in a table of features
+    # For each of COLUMN_FIELDS that a log has, its columns, of which the first that is filled counts.
+    # A table of features has only that of its id.
+    columns: dict[str, list[int]]
 
 
 @lru_cache(4096)
 def normal_name(name: str) -> str:
     """`User ID`, `userId`, `user_id:token` and `user_id (hashed)` are all `userid`."""
-    name = re.sub(r":(token|float)\w*$|\s*[(\[].*[)\]]$", "", unicodedata.normalize("NFKC", name).strip())
+    name = re.sub(r"\s*[(\[].*[)\]]$", "", without_type(unicodedata.normalize("NFKC", name).strip()))
     return re.sub(r"[\W_]+", "", name.lower())
 
 
-def match_columns(names: Sequence[str], options: FileOptions, wire: WireSettings) -> dict[str, int]:
-    """A name in the options wins, then one in the settings, then the usual ones. No column serves twice."""
+def flagged_names(options: FileOptions, field: str, names: Sequence[str]) -> list[str]:
+    """The columns that the options give for a field. A comma separates them, unless it is in a column's name."""
+    given = (getattr(options, field) or "").replace("[]", "")
+    return [name.strip() for name in ([given] if given in names else given.split(",")) if name.strip()]
+
+
+def match_columns(names: Sequence[str], options: FileOptions, wire: WireSettings) -> dict[str, list[int]]:
+    """Names in the options win, then those in the settings, a tracker's and the usual ones. No column serves twice."""
     normal = [normal_name(name) for name in names]
-    found: dict[str, int] = {}
+    tracker = tracker_of(normal)
+    found: dict[str, list[int]] = {}
 
-    def take(field: str, wanted: Sequence[str]) -> None:
-        for name in wanted:
-            at = [n for n in range(len(names)) if normal[n] == normal_name(name) and n not in found.values()]
-            if at and field not in found:
-                found[field] = next((n for n in at if names[n] == name), at[0])
+    def take(field: str, wanted: Sequence[str], most: int | None = None) -> None:
+        for name in () if field in found else wanted:
+            taken = {n for columns in found.values() for n in columns}
+            at = [n for n in range(len(names)) if normal[n] == normal_name(name) and n not in taken]
+            if at and len(found.get(field, ())) != most:
+                found.setdefault(field, []).append(next((n for n in at if names[n] == name), at[0]))
 
-    unset = [field for field in FIELDS if getattr(options, field) is None and field_names(wire, field)]
-    for field in FIELDS:
-        take(field, [getattr(options, field)] if getattr(options, field) else [])
+    unset = [f for f in COLUMN_FIELDS if getattr(options, f) is None and (f not in FIELDS or field_names(wire, f))]
+    for field in COLUMN_FIELDS:
+        take(field, flagged_names(options, field, names))
     for field in unset:
-        take(field, [name for name in field_names(wire, field) if name != field])
+        own = [name for name in field_names(wire, field) if name != field] if field in FIELDS else []
+        if any(normal_name(name) in normal for name in own):
+            take(field, field_names(wire, field))
     for field in unset:
-        take(field, sorted(_RANKS[field].keys() & normal, key=_RANKS[field].__getitem__))
+        usual = sorted(_RANKS[field].keys() & normal, key=_RANKS[field].__getitem__)
+        if tracker and (spread := tracker.columns.get(field)):
+            # A shop's own `customer_id` stays ahead of a tracker's id for guests.
+            take(field, [*usual[: field == "user"], *spread])
+        if field == "value" and (tracker or wire.event_types) and "value" not in given_names(wire, field):
+            usual = [name for name in usual if name != "value"]  # a tracker's own is revenue
+        take(field, usual, most=1)
     if "ts" in unset:
-        take("ts", [name for name in normal if "timestamp" in name])
+        take("ts", [name for name in normal if "timestamp" in name], most=1)
+    if "user" in found and options.role in (None, "events"):
+        _add_nested(names, found, unset, wire)
     return found
+
+
+def _add_nested(names: Sequence[str], found: dict[str, list[int]], unset: Sequence[str], wire: WireSettings) -> None:
+    """Finds the item and its quantity in a tracker's `properties`, and in arrays of products, which then come first."""
+    nested: dict[str, list[int]] = {}  # by the last part of the name
+    in_array = set()
+    for n, name in enumerate(names):
+        *outer, last = map(normal_name, name.split("."))
+        if outer and CONTAINERS.issuperset(outer) and (last != "id" or outer[-1] in PRODUCT_ARRAYS):
+            nested.setdefault(last, []).append(n)
+            in_array |= {n} if outer[-1] in PRODUCT_ARRAYS else set()
+    for field in ("item", "value"):
+        chosen = found.get(field, [])
+        if field == "value" and not in_array.isdisjoint(found.get("item", ())) and field in unset:
+            chosen = [
+                n for n in chosen if names[n] != "value" or "value" in given_names(wire, field)
+            ]  # the order's sum
+        wanted = [names[n] for n in chosen]
+        if not chosen and field in unset:
+            wanted = [*given_names(wire, field), *USUAL_NAMES[field], *["id"] * (field == "item")]
+        lasts = (normal_name(name.rpartition(".")[2]) for name in wanted)
+        more = next((nested[last] for last in lasts if last in nested and last != "value"), [])
+        if field in unset:
+            found[field] = sorted(dict.fromkeys([*chosen, *more]), key=lambda n: n not in in_array)
+            if not found[field]:
+                del found[field]
 
 
 def map_columns(
@@ -115,26 +172,35 @@ def map_columns(
     listed = _listed(names)
     role = options.role or _role(names, found, file_name)
     if role in (None, "events"):
-        for field in FIELDS:
-            if getattr(options, field) and field not in found:
-                raise FreshrecallError(f"there is no column `{getattr(options, field)}`; it has {listed}")
+        for field in COLUMN_FIELDS:
+            for name in flagged_names(options, field, names):
+                if normal_name(name) not in {normal_name(names[n]) for n in found.get(field, ())}:
+                    raise FreshrecallError(f"there is no column `{name}`; it has {listed}")
+        for field in NUMBER_FIELDS:  # a usual name may be on something else, such as a film's age rating
+            usual = getattr(options, field) is None and not (field in FIELDS and given_names(wire, field))
+            if usual and not holds_numbers(
+                [value for n in found.get(field, ()) for value in sample[n] if value is not None]
+            ):
+                del found[field]
+        if options.rating_scale is not None and "rating" not in found:
+            raise FreshrecallError(f"--rating-scale needs a column of ratings; it has {listed}. Give --rating-column")
         for field in ("user", "item"):
             if field not in found:
                 raise _missing(field, listed)
         return ColumnMapping("events", found)
     key = role.removesuffix("s")
-    normal, at = [normal_name(name) for name in names], found.get(key)
+    normal, at = [normal_name(name) for name in names], found[key][0] if key in found else None
     # In a catalogue with the columns `id` and `product`, the second is a title, unless the user chose it.
     title = at is not None and options.role and not getattr(options, key) and normal[at] in ITEM_NOUNS.split()
     if "id" in normal and (at is None or title):
         at = normal.index("id")
     if at is None:
-        raise _missing(key, listed)
+        raise _missing(key, listed, options.role)
     ids = [str(value) for value in sample[at] if value not in (None, "")]
     # Repeated ids suggest a log whose other id column has an odd name. Bare user ids would only wipe features.
     if options.role is None and (len(set(ids)) < MIN_DISTINCT_IDS * len(ids) or (key == "user" and len(names) == 1)):
         raise _missing("user" if key == "item" else "item", listed)
-    return ColumnMapping(role, {key: at})
+    return ColumnMapping(role, {key: [at]})
 
 
 def context_columns(names: Sequence[str], options: FileOptions, wire: WireSettings) -> dict[str, int]:
@@ -155,7 +221,7 @@ def context_columns(names: Sequence[str], options: FileOptions, wire: WireSettin
     return found
 
 
-def _role(names: Sequence[str], found: Mapping[str, int], file_name: str) -> Role | None:
+def _role(names: Sequence[str], found: Mapping[str, list[int]], file_name: str) -> Role | None:
     """Judges by the columns, and failing that by the file's name."""
     if "user" in found and "item" in found:
         return "events"
@@ -170,9 +236,13 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(name[:SHOWN_NAME_LENGTH] for name in names[:SHOWN_NAMES] if name)
 
 
-def _missing(field: str, listed: str) -> FreshrecallError:
+def _missing(field: str, listed: str, role: Role | None = None) -> FreshrecallError:
+    remedy = (
+        f"give --columns {field},NAME,..., or for the file in --{role} give --{role}-columns"
+        if role
+        else "give --columns user,item,ts. If this is a table of features, give --as items or --as users"
+    )
     return FreshrecallError(
         f"cannot tell which column holds the {field}; it has {listed}. Name it with --{field}-column. "
-        "If there is no header, give --columns user,item,ts. If this is a table of features, give --as items "
-        "or --as users"
+        f"If there is no header, {remedy}"
     )

@@ -16,11 +16,12 @@ from typing import Any, NamedTuple
 
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.files.cells import with_nulls
-from freshrecall.streams.files.columns import FileOptions, match_columns
+from freshrecall.streams.files.columns import ITEM_NOUNS, USER_NOUNS, FileOptions, match_columns, normal_name
 from freshrecall.streams.files.opening import InputFile
 from freshrecall.streams.files.tables import CHUNK_ROWS, Chunk, Table
 from freshrecall.streams.wire.decoder import Reject
 from freshrecall.streams.wire.types import MAX_RECORD_BYTES, WireSettings
+from freshrecall.streams.wire.values import NUMBER
 
 SEPARATORS = (",", "\t", ";", "|", "::", " ")  # in order of preference
 HEAD_LINES = 60  # the header is looked for in these
@@ -40,6 +41,15 @@ def delimited_table(file: InputFile, options: FileOptions, wire: WireSettings) -
         raise FreshrecallError("a quote or a line end cannot be the separator")
     with file.text() as (text, _):
         header = _find_header(list(islice(text, HEAD_LINES)), options, wire)
+    if header.line and _is_data(header.names, options, wire):
+        flag = (
+            f"--columns, or for the file in --{options.role} give --{options.role}-columns"
+            if options.role in ("items", "users")
+            else "--columns"
+        )
+        raise FreshrecallError(
+            f"line {header.line} looks more like data than a header. If there is no header, give {flag}"
+        )
     return Table(header.names, partial(_chunks, file, header), "line", header.separator)
 
 
@@ -66,6 +76,15 @@ def _find_header(head: list[str], options: FileOptions, wire: WireSettings) -> H
         return len(found) if names_an_id else 0, usual_width and several_cells, -header.line
 
     return max((Header(s, line, row or [""]) for s in separators for line, row in enumerate(rows[s], 1)), key=score)
+
+
+def _is_data(names: list[str], options: FileOptions, wire: WireSettings) -> bool:
+    """Whether a row such as `3,Book,9.99` was taken for the header on the strength of one everyday word."""
+    found = [
+        names[n] for field, at in match_columns(names, options, wire).items() if not getattr(options, field) for n in at
+    ]
+    everyday = {*ITEM_NOUNS.split(), *USER_NOUNS.split()} - {"item", "user", "sku", "product"}
+    return len(found) == 1 and normal_name(found[0]) in everyday and any(map(NUMBER.fullmatch, names))
 
 
 def _chunks(file: InputFile, header: Header, wanted: Sequence[int]) -> Iterator[Chunk]:

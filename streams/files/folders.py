@@ -7,14 +7,18 @@ from pathlib import Path
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.files.columns import Role
 
-SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".json", ".jsonl", ".ndjson", ".parquet"}
+SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xls", ".ods"}
+RECBOLE_TABLES: dict[str, Role] = {".item": "items", ".user": "users"}  # beside a log named `.inter`
 SHOWN_FILES = 8  # in an error
 
 
 def files_in(folder: Path) -> list[tuple[Path, Role | None]]:
-    """A folder stands for its `events`, `items` and `users` files, or else for the parts of one data set."""
+    """A folder stands for its `events`, `items` and `users` files, for RecBole's, or for a data set's parts."""
     if logs := _named(folder, "events"):
         return [*feature_files(folder), *((path, None) for path in logs)]
+    if len(logs := list(folder.glob("*.inter"))) == 1:
+        tables = [(logs[0].with_suffix(suffix), role) for suffix, role in RECBOLE_TABLES.items()]
+        return [*((path, role) for path, role in tables if path.is_file()), (logs[0], None)]
     hidden = (".", "_")  # as Spark and Hadoop name what is not data
     parts = sorted(
         path

@@ -32,6 +32,7 @@ class Log:
         self.counts: Counter[str] = Counter()
         self.on_progress: Callable[[float], None] = lambda done: None
         self.on_reject: Callable[[Summary, Reject], None] = lambda summary, reject: None
+        self.opened_at = now_ms()  # an event that is ahead of the clock gets this time, or a later one
         self._wire, self._keep_order = wire or WireSettings(), keep_order
         self._features, self._timeline = Spool(), Spool()
 
@@ -54,7 +55,7 @@ class Log:
         try:
             with ExitStack() as cleanup:
                 file = InputFile(path, options.encoding, cleanup)
-                return self.add(_read(file, path.name, options, self._wire), name)
+                return self.add(_read(file, path.name, options, self._wire, cleanup), name)
         except FreshrecallError as error:
             raise FreshrecallError(f"{name}: {error}") from None
         except (FileNotFoundError, PermissionError) as error:
@@ -69,18 +70,24 @@ class Log:
             for reject in batch.rejects:
                 self.on_reject(summary, reject)
             self.on_progress(batch.progress)
+        summary.notes = stream.notes()
         self.summaries.append(summary)
         self.counts += summary.counts
         return summary
 
     def batches(self, progress: Callable[[float], None] = lambda done: None) -> Iterator[list[Record]]:
         """Tables of features first, then the rest in time order. It may be called again."""
-        timeline = self._timeline.by_time() if self.needs_sorting else self._timeline.as_added()
         done, total = 0, max(self.counts.total(), 1)
-        for batch in chain(self._features.as_added(), timeline):
+        for batch in chain(self.tables(), self.timeline()):
             yield batch
             done += sum(map(record_count, batch))
             progress(done / total)
+
+    def tables(self) -> Iterator[list[Record]]:
+        return self._features.as_added()
+
+    def timeline(self) -> Iterator[list[Record]]:
+        return self._timeline.by_time() if self.needs_sorting else self._timeline.as_added()
 
     def __enter__(self) -> Self:
         return self
@@ -90,12 +97,18 @@ class Log:
         self._timeline.close()
 
 
-def _read(file: InputFile, name: str, options: FileOptions, wire: WireSettings) -> RecordStream:
+def _read(file: InputFile, name: str, options: FileOptions, wire: WireSettings, cleanup: ExitStack) -> RecordStream:
     match file.format():
         case "json":
             return read_json(file, name, options, wire, now_ms())
         case "delimited":
             table = delimited_table(file, options, wire)
+        case "workbook":
+            from freshrecall.streams.files.workbooks import sheet_table
+
+            sheet, table = sheet_table(file.seekable(), options, wire, cleanup)
+            stream = read_table(table, f"{sheet} {name}", options, wire, now_ms())
+            return stream._replace(description=f"sheet {sheet}: {stream.description}")
         case "parquet":
             from freshrecall.streams.files.arrow import parquet_table  # pyarrow is slow to import
 

@@ -17,7 +17,7 @@ from typing import IO, Any, Literal
 
 from freshrecall.state.errors import FreshrecallError
 
-Format = Literal["parquet", "json", "delimited"]
+Format = Literal["parquet", "json", "delimited", "workbook"]
 HEAD_CHARACTERS = 1 << 16
 # By first bytes. DuckDB and Arrow go by the file's name, which a pipe lacks, and neither reads xz.
 DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
@@ -25,11 +25,8 @@ DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"BZh": bz2.open,
     b"\xfd7zX": lzma.open,
 }
-UNREAD_FORMATS = {
-    b"PK\x03\x04": "a zip archive or an Excel workbook; unpack it, or save it as CSV",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd; give `zstdcat FILE | freshrecall ... -`",
-}
+WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # .xlsx and .ods are zip archives; the second is .xls
+ZSTD_START = b"\x28\xb5\x2f\xfd"
 
 
 class InputFile:
@@ -45,11 +42,14 @@ class InputFile:
         self._decompress = next((opener for m, opener in DECOMPRESSORS.items() if self._magic.startswith(m)), None)
 
     def format(self) -> Format:
-        if self._magic in UNREAD_FORMATS:
-            raise FreshrecallError(f"it is {UNREAD_FORMATS[self._magic]}")
+        if self._magic == ZSTD_START:
+            raise FreshrecallError("it is compressed with zstd; give `zstdcat FILE | freshrecall ... -`")
         with self.binary() as (stream, _):
-            if stream.read(4) == b"PAR1":
-                return "parquet"
+            start = stream.read(4)
+        if start == b"PAR1":
+            return "parquet"
+        if start in WORKBOOK_STARTS:
+            return "workbook"
         with self.text(errors="replace") as (text, _):
             head = text.read(HEAD_CHARACTERS).lstrip()
         if "\0" in head[:8]:  # UTF-16 or UTF-32

@@ -1,38 +1,106 @@
-"""Turns the rows of a table into records: events, or one item or user record a row."""
+"""Turns the rows of a table into records. Those of a log become events here, and the others in `features`."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, reduce
 from typing import Any
-
-import msgspec
 
 from freshrecall.models.records import NO_TIME
 from freshrecall.streams.files import cells
-from freshrecall.streams.files.columns import ColumnMapping, FileOptions, context_columns, map_columns, normal_name
-from freshrecall.streams.files.tables import Batch, Chunk, RecordStream, Table
+from freshrecall.streams.files.columns import (
+    NUMBER_FIELDS,
+    ColumnMapping,
+    FileOptions,
+    context_columns,
+    flagged_names,
+    map_columns,
+    match_columns,
+    normal_name,
+)
+from freshrecall.streams.files.features import read_features
+from freshrecall.streams.files.products import product_keys, table_by_product
+from freshrecall.streams.files.ratings import Ratings
+from freshrecall.streams.files.tables import CHUNK_ROWS, Batch, Chunk, RecordStream, Table, listed
 from freshrecall.streams.files.times import is_time_of_day, joined_times, time_parser
+from freshrecall.streams.files.trackers import PRODUCT_ARRAYS, without_not_set
 from freshrecall.streams.wire.contexts import CONTEXT, add_to_context
-from freshrecall.streams.wire.decoder import Decoder, Record, Reject, check_record
+from freshrecall.streams.wire.decoder import Decoder
+from freshrecall.streams.wire.field_map import first_given, given_names
 from freshrecall.streams.wire.python_values import as_json_value
-from freshrecall.streams.wire.types import BadRecord, WireSettings
-from freshrecall.streams.wire.values import Faults, each, feature_name
+from freshrecall.streams.wire.types import WireSettings
+from freshrecall.streams.wire.values import Faults
 
-ITEM_FIELDS = ("hidden", "deleted", "expires")  # the columns of a catalogue that are not features
 DATE_NAMES = ("date", "eventdate", "day")  # of a column that goes with a time of day
-SHOWN_COLUMNS = 12  # in a description
-_ENCODER = msgspec.json.Encoder(enc_hook=str, decimal_format="number")
+ID_FIELDS = ("user", "item")
 
 
 def read_table(table: Table, name: str, options: FileOptions, wire: WireSettings, now: int) -> RecordStream:
     """The first chunk is the sample that settles what the columns mean, and their types."""
+    if options.role in (None, "events"):
+        table = _by_product(table, options, wire)
     filled = (chunk.columns for chunk in table.chunks(range(len(table.names))) if chunk.positions)
     sample: list[list[Any]] = next(filled, [[] for _ in table.names])
     mapping = map_columns(table.names, sample, name, options, wire)
     if mapping.role == "events":
         return _events(table, sample, mapping, options, wire, now)
-    return _features(table, sample, mapping, options)
+    return read_features(table, sample, mapping, options)
+
+
+def _by_product(table: Table, options: FileOptions, wire: WireSettings) -> Table:
+    """With a row for each product, if the items are in a column of arrays."""
+    named = {
+        path.rpartition(".")[0] for path in flagged_names(options, "item", table.names) or given_names(wire, "item")
+    }
+    for at, name in enumerate(table.names):
+        if name and (name in named or normal_name(name.rpartition(".")[2]) in PRODUCT_ARRAYS):
+            keys = next(filter(None, (product_keys(chunk.columns[0]) for chunk in table.chunks([at]))), [])
+            found = match_columns([*table.names, *(f"{name}.{key}" for key in keys)], options, wire)
+            if max(found.get("item", [0])) >= len(table.names):
+                return table_by_product(table, at, keys, found["id"][0] if "id" in found else None)
+    return table
+
+
+class _Fields:
+    """Reads the fields of a log's events, each from the first of its columns that is filled."""
+
+    def __init__(self, table: Table, sample: list[list[Any]], at: dict[str, list[int]], decimal: str | None) -> None:
+        self._table, self._at = table, at
+        self._float_ids: set[int] = set()
+        self._numbers: dict[int, Callable[[str], Any]] = {}
+        if table.separator:
+            self._float_ids = {n for field in ID_FIELDS for n in at[field] if cells.written_as_floats(sample[n])}
+            for n in (n for field in NUMBER_FIELDS for n in at.get(field, ())):
+                parse = cells.number_type(table.names[n], sample[n], table.separator, decimal).parse
+                self._numbers[n] = lru_cache(CHUNK_ROWS)(parse)  # few are distinct
+
+    def positions(self, fields: Sequence[str]) -> list[int]:
+        return [n for field in fields for n in self._at.get(field, ())]
+
+    def of(self, columns: Sequence[list[Any]], fields: Sequence[str], faults: Faults) -> dict[str, list[Any]]:
+        """`columns` start with those at `positions(fields)`."""
+        remaining = iter(columns)
+        found = {
+            field: reduce(first_given, [self._cleaned(n, next(remaining), faults) for n in self._at[field]])
+            for field in fields
+            if field in self._at
+        }
+        if "date" in found:
+            found["ts"] = joined_times(found.pop("date"), found["ts"])
+        return found
+
+    def whole_column(self, *fields: str) -> Iterator[list[Any]]:
+        """Of the first field, which the others complete."""
+        for chunk in self._table.chunks(self.positions(fields)):
+            yield self.of(chunk.columns, fields, {})[fields[0]]
+
+    def _cleaned(self, n: int, column: list[Any], faults: Faults) -> list[Any]:
+        column = without_not_set(column) if isinstance(next(filter(None, column), None), str) else column
+        if n in self._float_ids:
+            return cells.whole_ids(column, faults)
+        if parse := self._numbers.get(n):
+            return [None if cell is None else parse(cell) for cell in column]
+        return column
 
 
 def _events(
@@ -40,47 +108,47 @@ def _events(
 ) -> RecordStream:
     at, names = dict(mapping.columns), table.names
     dates = [n for n, name in enumerate(names) if normal_name(name) in DATE_NAMES]
-    if "ts" in at and dates and is_time_of_day(sample[at["ts"]]):
-        at["date"] = dates[0]
-    if "id" in at and not options.id and not _identifies_events(*(sample[at[f]] for f in ("id", "user", "item"))):
+    if "ts" in at and dates and is_time_of_day(sample[at["ts"][0]]):
+        at["date"] = dates[:1]
+    reader = _Fields(table, sample, at, options.decimal)
+    first = reader.of([sample[n] for n in reader.positions(list(at))], list(at), {})
+    if "id" in at and not options.id and not _identifies_events(first["id"], first["user"], first["item"]):
         del at["id"]
-    float_ids = [field for field in ("user", "item") if table.separator and cells.written_as_floats(sample[at[field]])]
-    wanted, decoder = list(at.values()), Decoder(WireSettings(kinds=wire.kinds))
+    wanted, decoder = reader.positions(list(at)), Decoder(WireSettings(kinds=wire.kinds))
     context = {name: n for name, n in context_columns(names, options, wire).items() if n not in wanted}
     parsers = [
-        cells.infer_type(name, sample[n], table.separator, options.decimal)[1] if table.separator else as_json_value
-        for name, n in context.items()
+        cells.infer_type(names[n], sample[n], table.separator, options.decimal).parse
+        if table.separator
+        else as_json_value
+        for n in context.values()
     ]
-
-    def by_field(columns: list[list[Any]]) -> dict[str, list[Any]]:
-        fields = dict(zip(at, columns, strict=True))
-        fields["ts"] = joined_times(fields["date"], fields["ts"]) if "date" in at else fields.get("ts", [])
-        return fields
-
-    parse_times = time_parser(
-        by_field([sample[n] for n in wanted])["ts"],
-        lambda: (by_field(chunk.columns)["ts"] for chunk in table.chunks(wanted)),
-        options.time_format,
-    )
+    parse_times = time_parser(first.get("ts", []), lambda: reader.whole_column("ts", "date"), options.time_format)
+    ratings = None
+    if "rating" in at:
+        ratings = Ratings(names[at["rating"][0]], options.rating_scale, reader.whole_column("rating"))
 
     def batch(chunk: Chunk) -> Batch:
-        fields = by_field(chunk.columns[: len(wanted)])
-        fields[CONTEXT] = _contexts(list(context), parsers, chunk.columns[len(wanted) :])
         faults: Faults = {}
-        for field in float_ids:
-            fields[field] = cells.whole_ids(fields[field], faults)
-        if "kind" in fields and not table.separator and set(map(type, fields["kind"])) & {int, bool}:
+        fields = reader.of(chunk.columns, list(at), faults)
+        fields[CONTEXT] = _contexts(list(context), parsers, chunk.columns[len(wanted) :])
+        if "kind" in fields and not table.separator and set(map(type, fields["kind"])) & {int, float, bool}:
             fields["kind"] = [None if kind is None else str(kind) for kind in fields["kind"]]  # as CSV would give it
-        fields["ts"] = parse_times(fields["ts"])
+        fields["ts"] = parse_times(fields.get("ts", []))
+        low = ratings.check(fields["rating"], faults) if ratings else []
         decoded = decoder.decode_columns(fields, now, NO_TIME, faults)
+        if ratings:
+            ratings.mark_dislikes(decoded, low)
         return chunk.batch(decoded.records, decoded.rejects)
 
-    used = [f"{field}={names[n]}" for field, n in at.items()] + ([] if "ts" in at else ["no time, so in file order"])
+    used = [f"{field}={' or '.join(names[n] for n in columns)}" for field, columns in at.items()]
+    used += [] if "ts" in at else ["no time, so in file order"]
     used += [f"context={names[n]}" for n in context.values()]
     read = [*wanted, *context.values()]
-    unused = [name for n, name in enumerate(names) if name and n not in read]
-    description = ", ".join(used) + _listed("; not used: ", unused)
-    return RecordStream("events", table.unit, description, map(batch, table.chunks(read)))
+    opened = {names[n].rpartition(".")[0] for n in read}  # arrays of products
+    unused = [name for n, name in enumerate(names) if name and n not in read and name not in opened]
+    description = ", ".join(used) + listed("; not used: ", unused)
+    batches = map(batch, table.chunks(read))
+    return RecordStream("events", table.unit, description, batches, lambda: [ratings.note()] if ratings else [])
 
 
 def _contexts(names: list[str], parsers: list[Callable[[Any], Any]], columns: list[list[Any]]) -> list[dict[str, Any]]:
@@ -101,77 +169,3 @@ def _identifies_events(ids: list[Any], users: list[Any], items: list[Any]) -> bo
     distinct = {row[0] for row in rows}
     numbered = any(list(map(str, ids)) == list(map(str, range(first, first + len(ids)))) for first in (0, 1))
     return len(distinct) == len(rows) and not numbered
-
-
-def _features(table: Table, sample: list[list[Any]], mapping: ColumnMapping, options: FileOptions) -> RecordStream:
-    ((key, key_at),) = mapping.columns.items()
-    wanted = [n for n, name in enumerate(table.names) if name and n != key_at]
-    names = [feature_name(table.names[n]) for n in wanted]
-    reserved = ITEM_FIELDS if key == "item" else ()
-    types = {
-        name: cells.infer_type(name, sample[n], table.separator, options.decimal)
-        for name, n in zip(names, wanted, strict=True)
-        if table.separator and name not in reserved
-    }
-    float_ids = table.separator and cells.written_as_floats(sample[key_at])
-    parse_expiry = None
-    if key == "item" and "expires" in names:
-        at = wanted[names.index("expires")]
-        parse_expiry = time_parser(sample[at], lambda: (c.columns[0] for c in table.chunks([at])), options.time_format)
-
-    def batch(chunk: Chunk) -> Batch:
-        ids, *others = chunk.columns
-        faults: Faults = {}
-        columns = dict(zip(names, others, strict=True))
-        for name, (_, parse) in types.items():
-            columns[name] = [None if cell is None else parse(cell) for cell in columns[name]]
-        if parse_expiry:
-            columns["expires"] = parse_expiry(columns["expires"])
-        rows = list(zip(cells.whole_ids(ids, faults) if float_ids else ids, *columns.values(), strict=True))
-        return feature_batch(
-            chunk, rows, lambda row: feature_record(key, row[0], dict(zip(columns, row[1:], strict=True))), faults
-        )
-
-    described = [f"{name} ({types[name][0]})" if name in types else name for name in names]
-    description = f"{key}={table.names[key_at]}" + _listed("; ", described)
-    return RecordStream(mapping.role, table.unit, description, map(batch, table.chunks([key_at, *wanted])))
-
-
-def feature_batch(chunk: Chunk, rows: list[Any], to_record: Callable[[Any], Record], faults: Faults) -> Batch:
-    """A row is refused if it is in `faults` already, or if `to_record` raises `BadRecord`."""
-    records: list[Any] = each(rows, to_record, None, faults)
-    rejects = [Reject(n, fault.cause, fault.detail) for n, fault in faults.items()]
-    return chunk.batch([record for n, record in enumerate(records) if n not in faults], rejects)
-
-
-def feature_record(key: str, row_id: Any, row: dict[str, Any]) -> Record:
-    """An item or user record from one flat row, whose fields are features unless they are ITEM_FIELDS."""
-    fields: dict[str, Any] = {key: row_id}
-    if key == "item" and not row.keys().isdisjoint(ITEM_FIELDS):
-        for name in row.keys() & ITEM_FIELDS:
-            value = row.pop(name)
-            fields[name] = _json_value(value) if name == "expires" else cells.FLAGS.get(str(value).lower(), value)
-    if isinstance(row.get("features"), dict):
-        row |= row.pop("features")
-    if row or key == "user":
-        fields["features"] = {name.removeprefix("features."): _json_value(value) for name, value in row.items()}
-    return check_record(fields, key)
-
-
-def _json_value(value: Any) -> Any:
-    """The value as it would arrive in JSON. Common types are spared the round trip."""
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if value is None or isinstance(value, str | int):
-        return value
-    if isinstance(value, list) and set(map(type, value)) <= {str}:
-        return value
-    try:
-        return msgspec.json.decode(_ENCODER.encode(value))
-    except (ValueError, RecursionError, msgspec.MsgspecError) as error:
-        raise BadRecord("bad_feature", f"a feature cannot be read: {error}") from None
-
-
-def _listed(lead: str, names: Sequence[str]) -> str:
-    more = f" and {len(names) - SHOWN_COLUMNS} more" if len(names) > SHOWN_COLUMNS else ""
-    return lead + ", ".join(names[:SHOWN_COLUMNS]) + more if names else ""

@@ -26,7 +26,9 @@ LENGTH_BYTES = 8
 SHUFFLE_RANGE = 1 << 53
 # The sort needs no extension, and DuckDB must never download one.
 SORT_CONFIG: dict[str, Any] = {"memory_limit": "400MB", "threads": 1, "autoinstall_known_extensions": False}
-SORT_QUERY = "SELECT users, items, kinds, ts, ids, context, other FROM records ORDER BY segment, sort_time, position"
+SORT_QUERY = (
+    "SELECT users, items, kinds, ts, ids, context, value, other FROM records ORDER BY segment, sort_time, position"
+)
 _BATCH = msgspec.msgpack.Decoder(list[Record])
 _RECORD = msgspec.msgpack.Decoder(Record)
 
@@ -70,7 +72,9 @@ class Spool:
 
         numbers = [(name, pa.int64()) for name in ("segment", "sort_time", "position", "ts")]
         texts = [(name, pa.string()) for name in ("users", "items", "kinds", "ids")]
-        schema = pa.schema([*numbers, *texts, ("context", pa.binary()), ("other", pa.binary())])
+        schema = pa.schema(
+            [*numbers, *texts, ("context", pa.binary()), ("value", pa.float64()), ("other", pa.binary())]
+        )
         with tempfile.TemporaryDirectory(prefix="freshrecall-sort-") as folder:
             try:
                 with duckdb.connect(config=SORT_CONFIG | {"temp_directory": folder}) as database:
@@ -79,10 +83,11 @@ class Spool:
                     database.register("records", pa.RecordBatchReader.from_batches(schema, batches))
                     reader: Any = database.sql(SORT_QUERY).to_arrow_reader(CHUNK_ROWS)
                     for batch in reader:
-                        *columns, contexts, others = (column.to_pylist() for column in batch.columns)
+                        *columns, contexts, values, others = (column.to_pylist() for column in batch.columns)
                         columns.append(
                             [one and msgspec.msgpack.decode(one) for one in contexts] if any(contexts) else []
                         )
+                        columns.append(values if values.count(1.0) < len(values) else [])
                         yield _records(Events(*columns), others)
             except duckdb.Error as error:
                 raise FreshrecallError(f"cannot sort the log in {folder} (TMPDIR chooses the place): {error}") from None
@@ -106,7 +111,7 @@ class Spool:
                 numbers = ([segment] * count, times, range(position, position + count), events.ts)
                 texts = (events.users, events.items, events.kinds, events.ids)
                 contexts = [one and msgspec.msgpack.encode(one) for one in events.each_context()]
-                added: list[Iterable[Any]] = [*numbers, *texts, contexts, [other] * count]
+                added: list[Iterable[Any]] = [*numbers, *texts, contexts, events.each_value(), [other] * count]
                 for column, values in zip(columns, added, strict=True):
                     column.extend(values)
                 position, newest = position + count, max(newest, max(times))

@@ -9,6 +9,7 @@ from freshrecall.streams.files.columns import Role
 from freshrecall.streams.wire.decoder import Record, Reject
 
 CHUNK_ROWS = 8192
+SHOWN_COLUMNS = 12  # in a description
 
 
 class Batch(NamedTuple):
@@ -43,3 +44,9 @@ class RecordStream(NamedTuple):
     unit: str
     description: str  # how the columns were understood, for people
     batches: Iterator[Batch]
+    notes: Callable[[], list[str]] = list  # what was assumed, for people, once the batches are read
+
+
+def listed(lead: str, names: Sequence[str]) -> str:
+    more = f" and {len(names) - SHOWN_COLUMNS} more" if len(names) > SHOWN_COLUMNS else ""
+    return lead + ", ".join(names[:SHOWN_COLUMNS]) + more if names else ""

@@ -1,6 +1,11 @@
 """One small log, which the tests save in many ways."""
 
+import csv
+import io
 import json
+
+import openpyxl
+import pyarrow as pa
 
 from freshrecall.models.records import Events
 
@@ -28,3 +33,28 @@ def records_of(log):
         is_run = isinstance(record, Events)
         records += zip(record.users, record.items, record.kinds, record.ts, strict=True) if is_run else [record]
     return records
+
+
+def as_csv(rows):
+    """Arrays become JSON, as warehouses export them."""
+    names, text = list(dict.fromkeys(name for row in rows for name in row)), io.StringIO()
+    cells = ([json.dumps(v) if isinstance(v, list) else v for v in map(row.get, names)] for row in rows)
+    csv.writer(text).writerows([names, *cells])
+    return text.getvalue()
+
+
+def as_parquet(rows):
+    return pa.Table.from_struct_array(pa.array(rows))
+
+
+def as_workbook(**sheets):
+    book, saved = openpyxl.Workbook(), io.BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(saved)
+    return saved.getvalue()
+
+
+FORMS = [as_csv, lines, as_parquet]
