@@ -88,6 +88,20 @@ def test_bad_rows_are_reported_and_stop_only_a_strict_run(run, tmp_path):
     assert not (tmp_path / "out.jsonl").exists()
 
 
+def test_a_catalogue_and_a_log_with_no_headers_are_named_apart_and_the_kinds_are_reported(run, tmp_path):
+    (log := tmp_path / "ratings.dat").write_text("u::1::5\nu::2::1\n")
+    (items := tmp_path / "movies.dat").write_text("1::Up, Away::Drama|Comedy\n")
+    names = ("--columns", "user,item,rating", "--items-columns", "item,-,genres")
+    assert parsed(run("send", "--dry-run", log, "--items", items, *names, "--patch", "--id-prefix", "r")) == [
+        {"type": "item", "item": "1", "patch": {"genres": ["Drama", "Comedy"]}},
+        {"user": "u", "item": "1", "kind": "click", "id": "r-0"},
+        {"user": "u", "item": "2", "kind": "dislike", "id": "r-1"},
+    ]
+    assert "  1 click: click, weight 1\n  1 dislike: dislike\n  `rating` seems to run from 1 to 5" in run.notes
+    run("send", "--dry-run", log, *names, status=1)
+    run("send", "--dry-run", log, *names[:2], "--patch", status=1)
+
+
 def test_an_input_is_never_overwritten(run, write):
     path = write(shop_log(5))
     run("replay", path, "--out", path, status=1)
@@ -155,15 +169,15 @@ def test_the_report_names_its_features_and_keeps_file_names_as_text(run, write, 
     assert "items.jsonl" not in run.notes
 
 
-def test_a_seeded_worker_counts_a_file_that_is_sent_twice_once(run, write, deployment, tmp_path):
+def test_a_seeded_worker_counts_the_overlap_of_two_files_once(run, write, deployment, tmp_path):
     log, state = shop_log(), tmp_path / "seed"
     run("replay", write(log[:200]), "--data-dir", state)
     worker = deployment.serve("--data-dir", str(state))
     catalogue = write([{"sku": "i0-1", "hidden": True}], "catalogue.jsonl")
     where = ("--brokers", deployment.brokers, "--prefix", deployment.prefix)
-    for _ in range(2):
-        run("send", write(log[200:]), "--items", catalogue, "--id-prefix", "backfill", *where)
-    assert f"1 records on {deployment.prefix}.catalog and 400 records on {deployment.prefix}.events" in run.notes
+    run("send", write(log[200:500]), "--items", catalogue, *where)
+    assert f"1 records on {deployment.prefix}.catalog and 300 records on {deployment.prefix}.events" in run.notes
+    run("send", write(log[400:]), *where)
     worker.wait(events=600, lag=0)
     assert "i0-1" not in worker.get("/candidates/nobody?k=1000")["items"]
     worker.stop()
