@@ -36,6 +36,7 @@ ZERO_PADDED = re.compile(r"0\d+")
 CURRENCIES = "$€£¥₹ "
 CURRENCY_CODES = "USD|EUR|GBP|JPY|CNY|INR|CAD|AUD|CHF|SEK|NOK|DKK|PLN|CZK|BRL|MXN"
 CURRENCY_CODE = re.compile(f"^({CURRENCY_CODES}) ?(?=[-\\d])|(?<=\\d) ?({CURRENCY_CODES})$")
+ACCOUNTING_NEGATIVE = re.compile(r"\((\d[\d.,]*)\)|(\d[\d.,]*)-")
 PRICE_NAME = re.compile(r"(price|cost|amount)s?(\b|_(?!id|code))", re.IGNORECASE)
 RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")  # ends a column's name
 BAR_LIST = re.compile(r"\S\|\S")
@@ -154,10 +155,13 @@ def _numerals(sample: list[Any]) -> list[str]:
 
 
 def _numeral(cell: str) -> str:
-    """The cell without its currency, and with wide digits, no-break spaces and the minus sign as ASCII."""
+    """The cell without its currency, with wide digits and no-break spaces as ASCII, and `(2)` or `2-` as `-2`."""
     if not cell.isascii():
         cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
-    return (cell if cell[:1].isdigit() and cell[-1:].isdigit() else CURRENCY_CODE.sub("", cell)).strip(CURRENCIES)
+    if cell[:1].isdigit() and cell[-1:].isdigit():
+        return cell
+    cell = CURRENCY_CODE.sub("", cell).strip(CURRENCIES)
+    return f"-{negative[1] or negative[2]}" if (negative := ACCOUNTING_NEGATIVE.fullmatch(cell)) else cell
 
 
 def _number(cell: str, decimal_comma: bool) -> float | str | None:

@@ -124,7 +124,7 @@ def _data_row(row: list[str], names: list[str], line: int, rejects: list[Reject]
     if not "".join(row).strip() or list(map(str.strip, row)) == names:
         return []
     needed = max((n for n, name in enumerate(names, 1) if name), default=0)  # unnamed last columns may be left off
-    if row[0] in TOTALS and "" in row:
+    if row[0] in TOTALS and ("" in row or all(map(NUMBER.fullmatch, row[1:]))):
         rejects.append(Reject(line, "bad_row", "the row is a spreadsheet's total"))
     elif len(row) < needed or "".join(row[len(names) :]).strip():
         rejects.append(Reject(line, "bad_row", f"the row has {len(row)} cells, and should have {needed}"))

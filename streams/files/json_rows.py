@@ -40,7 +40,15 @@ from freshrecall.streams.files.trackers import (
 )
 from freshrecall.streams.wire.changes import FEATURE_FIELDS, ITEM_FIELDS, nearest
 from freshrecall.streams.wire.contexts import value_at
-from freshrecall.streams.wire.decoder import WIRE_TYPES, Decoder, Record, check_record, json_object, unknown_type
+from freshrecall.streams.wire.decoder import (
+    WIRE_TYPES,
+    Decoder,
+    Record,
+    check_record,
+    has_known_type,
+    json_object,
+    unknown_type,
+)
 from freshrecall.streams.wire.field_map import FIELDS, field_names, given_names
 from freshrecall.streams.wire.types import BadRecord, WireSettings
 from freshrecall.streams.wire.values import Faults, each
@@ -68,22 +76,24 @@ def read_json_values(
 ) -> RecordStream:
     """`chunks()` starts from the first value at each call."""
     head = next((_objects(chunk.columns[0][:SAMPLE_ROWS]) for chunk in chunks()), [])
-    untyped = [row for row in head if row and not _has_known_type(row)]
+    untyped = [row for row in head if row and not has_known_type(row)]
     mistyped = _mistyped_test(untyped, options, wire)
     rows = [row for row in untyped if not mistyped(row)]
+    if not rows and len(untyped) == len(head):  # they may be a table's, and the refusals will then say so
+        rows = [row for row in untyped if not nearest(row["type"], WIRE_TYPES)]
     if not wire.event_types and any(row.get("type") == SEGMENT_CALL and "event" in row for row in rows):
         wire = replace(wire, event_types=(SEGMENT_CALL,))
     names = _field_paths(rows, options, wire)
     mapping = _map_fields(names, rows, name, options, wire)
     paths = {field: [names[n] for n in columns] for field, columns in mapping.columns.items()}
     description = ", ".join(f"{field}={' or '.join(found)}" for field, found in paths.items() if found != [field])
-    if mapping.role == "events" or any(map(_has_known_type, head)):
+    if mapping.role == "events" or any(map(has_known_type, head)):
         return _records(chunks, rows, paths, options, wire, now)._replace(unit=unit, description=description)
     ((key, (id_path, *_)),) = paths.items()
 
     def record(value: bytes) -> Record:
         row = json_object(value)
-        if _has_known_type(row):
+        if has_known_type(row):
             checked = check_record(row, row["type"].strip().lower())
             return patch_of(checked) if options.patch else checked
         if mistyped(row):
@@ -107,15 +117,19 @@ def _records(
 ) -> RecordStream:
     """Events, with any other records among them. `rows` is a sample of the events, and `paths` what was found in it."""
     wire = replace(wire, **_tried_paths(paths, options, wire), context=options.context or wire.context)
-    orders_value = () if "value" in given_names(wire, "value") else ("value",)
-    products = JsonProducts(field_names(wire, "item"), field_names(wire, "id"), orders_value)
+    named = "value" in given_names(wire, "value")
+    products = JsonProducts(field_names(wire, "item"), field_names(wire, "id"), dropped=() if named else ("value",))
+    # The decoder falls back on `value`, which beside a quantity, or from a tracker, is revenue.
+    keys = {key for row in rows for key in row}
+    other_value = paths.get("value", ["value"]) != ["value"] or tracker_of(map(normal_name, keys))
+    drop_everywhere = bool("value" in keys and other_value and not named and not wire.event_types)
 
     def spread() -> Iterator[Chunk]:
         for chunk in chunks():
-            yield products.spread(chunk._replace(columns=[json_without_not_set(chunk.columns[0])]))
+            yield products.spread(chunk._replace(columns=[json_without_not_set(chunk.columns[0])]), drop_everywhere)
 
     def column(chunk: Chunk, tried: Sequence[str]) -> list[Any]:
-        return [None if _has_known_type(row) else _first_at(row, tried) for row in _objects(chunk.columns[0])]
+        return [None if has_known_type(row) else _first_at(row, tried) for row in _objects(chunk.columns[0])]
 
     ts_paths = paths.get("ts", ["ts"])
     parse_times = time_parser(
@@ -184,11 +198,6 @@ def in_chunks(values: Sequence[bytes | msgspec.Raw]) -> Iterator[Chunk]:
 def _objects(values: Sequence[bytes]) -> list[dict[str, Any]]:
     """A value that is no object, which the decoder will refuse, gives an empty one."""
     return each(list(values), json_object, {}, {})
-
-
-def _has_known_type(row: dict[str, Any]) -> bool:
-    """Whether it is marked as a record other than an event. The names in other rows are not fixed."""
-    return str(row.get("type")).strip().lower() in WIRE_TYPES
 
 
 def _mistyped_test(

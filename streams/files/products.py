@@ -15,7 +15,7 @@ import msgspec
 from freshrecall.streams.files.cells import literal
 from freshrecall.streams.files.tables import Chunk, Table
 from freshrecall.streams.wire.contexts import value_at
-from freshrecall.streams.wire.decoder import json_object
+from freshrecall.streams.wire.decoder import has_known_type, json_object
 from freshrecall.streams.wire.types import BadRecord
 
 
@@ -71,20 +71,26 @@ class JsonProducts:
         outer = (path[:n] for path in item_paths for n, letter in enumerate(path) if letter == ".")
         self._arrays, self._id_paths, self._dropped = list(dict.fromkeys(outer)), id_paths, dropped
 
-    def spread(self, chunk: Chunk) -> Chunk:
-        if not self._arrays:
+    def spread(self, chunk: Chunk, drop_everywhere: bool) -> Chunk:
+        """With `drop_everywhere`, rows that have no array lose the dropped fields too."""
+        if not (self._arrays or drop_everywhere):
             return chunk
-        rows = [self._rows(value) if b"[" in value else [value] for value in chunk.columns[0]]
+        rows = [
+            self._rows(one, drop_everywhere) if drop_everywhere or b"[" in one else [one] for one in chunk.columns[0]
+        ]
         positions = [position for position, values in zip(chunk.positions, rows, strict=True) for _ in values]
         return chunk._replace(columns=[list(chain.from_iterable(rows))], positions=positions)
 
-    def _rows(self, value: bytes) -> list[bytes]:
+    def _rows(self, value: bytes, drop_everywhere: bool) -> list[bytes]:
         with suppress(BadRecord):  # the decoder will refuse it
-            order = json_object(value)
+            order = {name: field for name, field in json_object(value).items() if name not in self._dropped}
+            if has_known_type(order):
+                return [value]
             for path in self._arrays:
                 if products := _products(value_at(order, path)):
-                    order = {name: field for name, field in order.items() if name not in self._dropped}
                     return [self._row(_with_value(order, path, one), place) for place, one in enumerate(products)]
+            if drop_everywhere:
+                return [self._row(order, 0)]
         return [value]
 
     def _row(self, row: dict[str, Any], place: int) -> bytes:

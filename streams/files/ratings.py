@@ -57,8 +57,8 @@ class Ratings:
         unrated = f"; {self._unrated:,} below {self.scale.low:g} mean no rating" if self._unrated else ""
         return (
             f"`{self._name}` {'seems to run' if self._assumed else 'runs'} from {self.scale.low:g} to "
-            f"{self.scale.high:g}, so up to {self.scale.disliked_up_to:g} is a dislike: "
-            f"{self._disliked:,} are{unrated}. To change that, {REMEDY}"
+            f"{self.scale.high:g}, so up to {self.scale.disliked_up_to:g} is a dislike, "
+            f"which makes {self._disliked:,}{unrated}. To change that, {REMEDY}"
         )
 
     def _is_low(self, cell: object) -> bool:

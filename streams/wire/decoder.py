@@ -172,7 +172,11 @@ class Decoder:
         return check_record(fields if subject is None else fields | {key: subject}, name)
 
     def _rows(self, values: Sequence[Any], faults: Faults) -> list[Struct]:
-        if None in values or max(map(len, values), default=0) > MAX_RECORD_BYTES:
+        try:
+            unreadable = max(map(len, values), default=0) > MAX_RECORD_BYTES
+        except TypeError:  # a null message. Looking for one first would cost a pass
+            unreadable = True
+        if unreadable:
             readable = [b"" if value is None or len(value) > MAX_RECORD_BYTES else value for value in values]
         else:
             readable = values  # type: ignore[assignment]
@@ -215,6 +219,11 @@ class Decoder:
 def check_record(fields: Mapping[str, Any], name: str) -> Change | Request:
     """Checks the decoded fields of a record. `name` is one of WIRE_TYPES."""
     return check_request(fields) if name == "request" else check_change(fields, name)
+
+
+def has_known_type(fields: Mapping[str, Any]) -> bool:
+    """Whether the record is marked as something other than an event."""
+    return str(fields.get("type")).strip().lower() in WIRE_TYPES
 
 
 def unknown_type(given: object) -> BadRecord:

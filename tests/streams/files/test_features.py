@@ -65,6 +65,7 @@ def test_a_mistyped_type_is_refused(read, record, hint, others):
 def test_type_can_still_be_a_feature(read):
     rows = [{"sku": 1, "type": "stem", "price": 2}, {"sku": 2, "type": "vase", "price": 3}]
     assert [record.features["type"] for record in read(lines(rows))[0]] == ["stem", "vase"]
+    assert "give --as users" in read(lines([{"user": "a", "type": "gold"}]))[1].examples[0].detail
     assert read(lines([{"user": "a", "type": "gold"}]), role="users")[0] == [UserRecord("a", {"type": "gold"})]
 
 

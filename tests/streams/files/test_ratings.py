@@ -35,7 +35,7 @@ def log(name, values, **more):
 def test_a_rating_in_the_lowest_two_fifths_is_a_dislike(events, form, ratings, disliked, options):
     found, summary = events(form(log("Rating", ratings)), **options)
     assert [row[2:] for row in found] == [("dislike" if one in disliked else "click", 1) for one in ratings]
-    assert options.get("rating") == "" or f"is a dislike: {len(disliked)} are" in summary.notes[0]
+    assert options.get("rating") == "" or f"which makes {len(disliked)}" in summary.notes[0]
 
 
 def test_the_whole_column_settles_the_scale_and_a_stray_does_not(events):
@@ -72,8 +72,16 @@ def test_a_quantity_is_the_value_also_after_sorting_and_one_below_zero_is_report
 
 
 def test_quantities_and_ratings_are_read_as_spreadsheets_write_them(events):
-    found, summary = events("user;item;qty;stars\nu;a;1,5;1,5\nu;b;\N{MINUS SIGN}2;4,5\nu;c;some;5\nu;d;1 200;5\n")
-    assert [row[2:] for row in found] == [("dislike", 1.5), ("click", -2), ("click", 1200)]
+    found, summary = events(
+        "user;item;qty;stars\nu;a;1,5;1,5\nu;b;\N{MINUS SIGN}2;4,5\nu;c;some;5\nu;d;1 200;5\nu;e;(3);5\nu;f;4-;5\n"
+    )
+    assert [row[2:] for row in found] == [
+        ("dislike", 1.5),
+        ("click", -2),
+        ("click", 1200),
+        ("click", -3),
+        ("click", -4),
+    ]
     assert "must be a number" in summary.examples[0].detail
 
 

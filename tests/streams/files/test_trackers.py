@@ -47,6 +47,13 @@ def test_ga4(events, form, options):
     assert (first.cause, second.cause, second.position - first.position) == ("missing_id", "missing_id", 2)
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_a_value_from_a_tracker_or_beside_a_quantity_is_revenue(events, form):
+    assert events(form([{"user_pseudo_id": "u", "item_id": "a", "value": 59.9}]))[0] == [("u", "a", "click", 1)]
+    rows = [{"user": "u", "item": "a", "value": 59.9, "quantity": quantity} for quantity in (2, None)]
+    assert [row[3] for row in events(form(rows))[0]] == [2, 1]
+
+
 SEGMENT = WireSettings(user=("userId", "anonymousId"), item="properties.sku", kind="event", event_types=("track",))
 
 

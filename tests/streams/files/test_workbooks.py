@@ -11,7 +11,7 @@ ITEMS = [["sku", "price", "new", "note"], [1, 0.1 + 0.2, True, "two\nlines"], [2
 
 
 def test_a_sheet_reads_like_the_clean_log_and_bad_rows_keep_their_numbers(read):
-    rows = [[], ["Clicks, January"], *LOG, ["u", int(BIG), "view"], ["Total", None, None, 2]]
+    rows = [[], ["Clicks, January"], *LOG, ["u", int(BIG), "view"], ["Total", 9, 0, 2]]
     records, summary = read(as_workbook(Export=[[None, *row] for row in rows[:-1]]), "log.xlsx")
     assert records == EXPECTED
     assert summary.refusals()[1].startswith("  row 6: the id -6.4")
@@ -26,6 +26,7 @@ def test_cells_keep_their_types(read):
 
 
 def test_one_of_several_sheets_must_be_chosen(read):
+    assert read(as_workbook(Notes=[["Exported by the shop"]], January=LOG))[0] == EXPECTED
     book = as_workbook(January=LOG, Items=ITEMS)
     assert read(book, sheet="january")[0] == EXPECTED
     assert len(read(book, role="items")[0]) == 2
