@@ -7,9 +7,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import compress, repeat
+from itertools import compress
 from struct import pack_into
-from typing import Literal
 
 import numpy as np
 from msgspec import Struct, structs
@@ -19,18 +18,35 @@ from freshrecall.models.blend.scorer import Blend
 from freshrecall.models.blend.training import BlendTrainer
 from freshrecall.models.channels.registry import make_channels, with_versions
 from freshrecall.models.channels.vector import VectorChannel
-from freshrecall.models.kinds import DEFAULT_WEIGHTS
+from freshrecall.models.filter_language import parse_filter
+from freshrecall.models.kinds import DISLIKE, HISTORY_KINDS, IMPRESSION
 from freshrecall.models.nn.embeddings import WIDTH
-from freshrecall.models.records import CandidateList, Change, Events, ItemRecord, Request, RequestError, UserRecord
+from freshrecall.models.records import (
+    CandidateList,
+    Change,
+    Events,
+    Features,
+    Forget,
+    ItemRecord,
+    Merge,
+    Patch,
+    Request,
+    RequestError,
+    UserRecord,
+)
 from freshrecall.models.retrieval.retriever import Retriever
+from freshrecall.models.retrieval.rules import EditMark, outdating
 from freshrecall.models.settings import ModelSettings, Profile
 from freshrecall.models.store.catalogue import Catalogue
 from freshrecall.models.store.eviction import Eviction
 from freshrecall.models.store.features import context_rows
+from freshrecall.models.store.guests import Guests
 from freshrecall.models.store.retries import RetryWindow
 from freshrecall.models.store.shared import TICK, Store
+from freshrecall.models.store.visits import KINDS
 from freshrecall.models.training.examples import example_buffer
-from freshrecall.models.training.observe import DISLIKE, IMPRESSION, event_run, observe
+from freshrecall.models.training.kinds import Kinds
+from freshrecall.models.training.observe import event_run, observe
 from freshrecall.models.training.sampling import sampler
 from freshrecall.state.tables.arrays import Array, Arrays
 from freshrecall.state.tables.history import unpack
@@ -38,12 +54,26 @@ from freshrecall.state.tables.inventory import Inventory, digest_of, owner_of
 from freshrecall.state.tables.ragged import read_row
 
 _SETTINGS, _PROFILE, _REQUEST = ModelSettings(), Profile(), Request()
+_FORGOTTEN_KEPT = 65_536
 
 
 class HistoryEntry(Struct):
     item: str
-    kind: Literal["positive", "dislike", "impression"]
+    kind: str  # one of HISTORY_KINDS, `dislike` or `impression`
     ts: int
+
+
+class ItemView(Struct):
+    item: str
+    features: Features
+    whole: bool
+    catalogued: bool
+    offered: bool
+    hidden: bool
+    deleted: bool
+    expires: int | None
+    clicks: int
+    repeats: int
 
 
 class EngineStats(Struct):
@@ -60,6 +90,7 @@ class EngineStats(Struct):
     fallback_lists: int
     coverage: float
     memory: dict[str, int]
+    kinds: dict[str, int]  # events met by this process
 
 
 class Engine:
@@ -74,31 +105,30 @@ class Engine:
         self.settings = with_versions(settings)
         self.store = store = Store(self.settings, Inventory(saved))
         self._clock, self._catalogue, self._retries = store.clock, Catalogue(store), RetryWindow(store)
+        self._guests = Guests(store)
         self.sampler, self.channels = sampler(store), make_channels(store)
         channels = list(self.channels.values())
         self.blend = Blend(store, channels)
         self.blend_trainer = BlendTrainer(store, self.blend, list(self.channels))
         store.inventory.finish()
 
-        self._weights = DEFAULT_WEIGHTS | {kind.lower(): weight for kind, weight in settings.weights.items()}
-        self._weights |= {"impression": IMPRESSION, "dislike": DISLIKE}
-        self._run, self._examples = (
-            event_run(self._weights["click"]),
-            example_buffer(any(channel.needs_negatives for channel in channels)),
-        )
-        self._eviction = Eviction(store, [*channels, self.blend_trainer, self.sampler, self._catalogue])
+        self.kinds, self._run = Kinds(settings.kind_weights), event_run()
+        self._examples = example_buffer(any(channel.needs_negatives for channel in channels))
+        self._eviction = Eviction(store, [*channels, self.blend_trainer, self.sampler, self._catalogue, self._guests])
+        self.also_forgotten: dict[str, list[str]] = {}  # by the id of a recent `forget`, those merged with it
         self._retriever = Retriever(store, self._catalogue, channels, self.blend)
         self._vectors = {channel.name: channel for channel in channels if isinstance(channel, VectorChannel)}
 
     # Records
 
     def learn(self, events: Events) -> int:
-        """Returns how many were learned. The rest were retries."""
+        """Returns how many were not retries."""
         start = learned = 0
         while start < len(events):
             room = TICK - self.seq % TICK
             part = events[start : start + room] if start or len(events) > room else events
-            learned += self._learn_run(self._retries.without_retries(part))
+            learned += len(fresh := self._retries.without_retries(part))
+            self._learn_run(self.kinds.without_ignored(fresh))
             self._advance(len(part))
             start += len(part)
         return learned
@@ -106,21 +136,48 @@ class Engine:
     def change(self, records: Sequence[Change]) -> None:
         for record in records:
             if isinstance(record, ItemRecord):
-                item, features = self._catalogue.apply_item(record)
-                if features is not None:
-                    for channel in self.channels.values():
-                        channel.item_changed(item, features)
+                self._change_item(record)
             elif isinstance(record, UserRecord):
                 self._catalogue.apply_user(record)
-            elif user := self.store.users.find(record.user):
-                self._eviction.drop_users(np.array([user]))
+            elif isinstance(record, Merge):
+                self._merge(record)
+            else:
+                self._forget(record.user)
             self._advance(1)
 
-    def _learn_run(self, events: Events) -> int:
+    def _change_item(self, record: ItemRecord) -> None:
+        item, features = self._catalogue.apply_item(record)
+        if features is not None:
+            for channel in self.channels.values():
+                channel.item_changed(item, features)
+        for channel in self._vectors.values():
+            channel.changes.note_edited(item)
+
+    def _merge(self, merge: Merge) -> None:
+        """Where both have a feature, the user's stays."""
+        if merge.guest != merge.user:
+            guest, described = self.store.users.find(merge.guest), self._catalogue.users
+            own = described.get(self.store.users.find(merge.user)).features
+            gained: Patch = {name: value for name, value in described.get(guest).features.items() if name not in own}
+            user = self._catalogue.apply_user(UserRecord(merge.user, patch=gained or None))
+            self._guests.merge(merge.guest, guest, user)
+            if guest:
+                self._eviction.drop_users(np.array([guest]))
+
+    def _forget(self, user: str) -> None:
+        names = self._guests.same_person(user)
+        if len(self.also_forgotten) > _FORGOTTEN_KEPT:  # nobody is taking them
+            self.also_forgotten.clear()
+        if names[1:]:
+            self.also_forgotten[user] = names[1:]
+        if (rows := self.store.users.rows(names)).any():
+            self._eviction.drop_users(rows[rows > 0])
+
+    def _learn_run(self, events: Events) -> None:
         """Takes events within one tick. The run is cut before each visit that the blend samples."""
-        store, run, size, weight = self.store, self._run, len(events), self._weights.get
+        store, run, size = self.store, self._run, len(events)
         run.users[:size], run.items[:size] = store.users.add(events.users)[0], store.add_items(events.items)
-        pack_into(f"{size}f", run.weights.data, 0, *map(weight, events.kinds, repeat(1.0)))  # twice as fast as NumPy
+        self.kinds.weigh(events, run.weights, run.levels)
         pack_into(f"{size}q", run.ms.data, 0, *events.ts)
         run.contexts[:size] = context_rows(events.contexts, self.settings.filter_only) if any(events.contexts) else 0
         at, visit, hurried = 0, self.blend_trainer.visit, events.hurried
@@ -132,7 +189,7 @@ class Engine:
                     channel.learn(examples)
                 self.blend.user.learn(examples)
             if at == size:
-                return size
+                return
             self.blend_trainer.learn_visit()
             self._retriever.sample_visit(self.blend_trainer, int(run.users[at]), int(run.ms[at]), hurried)
 
@@ -141,6 +198,7 @@ class Engine:
         if self.seq % TICK == 0:
             self._eviction.enforce()
             self._retries.evict()
+            self._guests.evict()
             for channel in self.channels.values():
                 channel.tick()
 
@@ -160,6 +218,7 @@ class Engine:
     def check(self, request: Request, profile: Profile = _PROFILE) -> None:
         """Raises the `RequestError` that `answer` would."""
         self._retriever.planner.plans(request, profile)
+        parse_filter(request.filter or {})
 
     def similar(
         self, item: str, request: Request = _REQUEST, profile: Profile = _PROFILE, now: int | None = None
@@ -172,6 +231,32 @@ class Engine:
         """The items that are hidden, deleted or expired."""
         offered = self._catalogue.offered(now)
         return set(filter(None, self.store.item_names[: len(offered)][~offered].tolist()))
+
+    def outdating(self, profile: Profile, since: EditMark | None, now: int) -> tuple[dict[str, int], EditMark]:
+        """Items that may no longer pass the profile's filter, each with the `seq` below which a list of it is outdated.
+
+        With the mark that an earlier call gave, it looks only at items that were edited since.
+        """
+        edits, index = self._catalogue.edits, self._retriever.filter_index
+        return outdating(self.store, edits, index, profile.filter or {}, since, now), EditMark(edits, edits.count)
+
+    def item(self, item: str, now: int | None = None) -> ItemView | None:
+        if not (row := self.store.items.find(item)):
+            return None
+        names = ("catalogued", "hidden", "deleted", "expires", "clicks", "repeats")
+        catalogued, hidden, deleted, expires, *counts = (self.store.tables.items[row][name].item() for name in names)
+        offered = not (hidden or deleted or 0 < expires <= self._now(now))
+        return ItemView(
+            item, *self._catalogue.items.get(row), catalogued, offered, hidden, deleted, expires or None, *counts
+        )
+
+    def features(self, items: Sequence[str], names: Sequence[str]) -> list[Features]:
+        """Each item's values of the features so named."""
+        described = (self._catalogue.items.get(row).features for row in self.store.items.rows(items).tolist())
+        return [{name: features[name] for name in names if name in features} for features in described]
+
+    def item_ids(self) -> list[str]:
+        return self.store.items.names(self.store.items.held())
 
     def knows_user(self, user: str) -> bool:
         return self.store.users.find(user) > 0
@@ -191,12 +276,15 @@ class Engine:
         return counts
 
     def history(self, user: str, limit: int = 100) -> list[HistoryEntry]:
-        """The user's newest entries, one per item and kind, newest first. Times are whole seconds."""
-        row, entries = self.store.users.find(user), []
-        for kind, rows in zip(("positive", "dislike", "impression"), self.store.histories, strict=True):
-            items, seconds = unpack(read_row(rows, row)[::-1][:limit])
-            names = self.store.item_names[items]
-            entries += [HistoryEntry(name, kind, 1000 * ts) for name, ts in zip(names, seconds.tolist(), strict=True)]  # type: ignore[arg-type]
+        """The user's newest entries, newest first. Times are whole seconds.
+
+        An item has one for its strongest positive kind, one for dislikes, and one for impressions.
+        """
+        row, entries = self.store.users.find(user), list[HistoryEntry]()
+        for kind, rows in zip((None, DISLIKE, IMPRESSION), self.store.histories, strict=True):
+            items, levels, seconds = unpack(read_row(rows, row)[::-1][:limit])
+            kinds = [kind or HISTORY_KINDS[level % KINDS] for level in levels.tolist()]
+            entries += map(HistoryEntry, self.store.item_names[items], kinds, (1000 * seconds).tolist())
         return sorted(entries, key=lambda entry: -entry.ts)[:limit]
 
     def _now(self, now: int | None) -> int:
@@ -219,6 +307,12 @@ class Engine:
     def query_vector(self, channel: str, request: Request, now: int | None = None) -> Array:
         now = self._now(now if request.ts is None else request.ts)
         return self._retriever.query_vector(self._vector_channel(channel), request, now)
+
+    def item_vectors(self, channel: str, items: Sequence[str]) -> tuple[list[str], Array]:
+        """Those of the items that have a vector, and their vectors."""
+        index, rows = self._vector_channel(channel).index, self.store.items.rows(items)
+        rows = rows[index.places["slot"][rows] > 0]
+        return self.store.item_names[rows].tolist(), index.vectors[rows]
 
     def search(self, channel: str, vector: Array, k: int, exact: bool = False) -> tuple[list[str], Array]:
         """The best items and their inner products with the vector, found as for a list from that channel alone."""
@@ -265,6 +359,7 @@ class Engine:
             fallback_lists=self._retriever.usage.fallback_lists,
             coverage=self._retriever.usage.coverage(self._catalogue.offered(self._now(None))),
             memory=dict(memory),
+            kinds=dict(self.kinds.met.most_common()),
         )
 
     def take_trials(self) -> list[dict[str, float]]:
@@ -280,6 +375,8 @@ class Engine:
         # These end the tick, with every table over its cap.
         tiny.change([ItemRecord(f"new {n}", {"a": n, "b": [0.5] * 8}) for n in range(32)])
         tiny.learn(Events(["a"] * 2, ["new 30", "new 31"], ["dislike"] * 2, [0] * 2, [""] * 2))
+        tiny.answer([Request(user="a", filter={"a": 0})])
+        tiny.change([Merge("a", "b"), ItemRecord("new 30", patch={"a": 1}), Merge("b", "a"), Forget("c")])
         tiny.store.tables.suspects[0] = 1
         tiny.answer([Request(user="a"), Request(items=["new 31"], filter={"a": 30})])
         tiny.answer([Request(items=["new 31"], channels=[name]) for name in tiny.channels])

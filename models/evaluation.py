@@ -16,6 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from freshrecall.models.channel_names import BLEND, REPEAT
+from freshrecall.models.kinds import IMPRESSION, NOT_POSITIVE, meaning_of
 from freshrecall.models.records import NO_TIME, Change, Events, Request
 from freshrecall.models.settings import Profile
 from freshrecall.state.errors import FreshrecallError
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from freshrecall.models.engine import Engine
 
 PERIODS = 20  # points in the curve of recall over time
-NOT_POSITIVE = ("impression", "dislike")
 WHOLE_HISTORY = 1 << 20
 
 
@@ -125,7 +125,9 @@ class Evaluation:
         self._share = min(1.0, protocol.max_visits / max(events - self._half, 1))
         self._random = random.Random(0)
         channels = (profile.channels or engine.settings.channels) if protocol.alone is None else protocol.alone
-        channels = tuple(name for name in channels if name != REPEAT or profile.repeat_after is not None)
+        repeats = profile.repeat_after is not None or profile.repeat_after_kind
+        channels = tuple(name for name in channels if name != REPEAT or repeats)
+        self._weighed = engine.settings.kind_weights
         self._systems = {BLEND: System(None, protocol.k)} | {name: System([name], protocol.k) for name in channels}
         self._periods = [Period(None, 0) for _ in range(PERIODS)]
         self._held = Events([], [], [], [], [])  # the newest time's events: their visits may go on
@@ -194,11 +196,11 @@ class Evaluation:
 
     def _test(self, visit: Events, position: int) -> None:
         user, ts = visit.users[0], None if visit.ts[0] == NO_TIME else visit.ts[0]
-        targets = {item for item, kind in zip(visit.items, visit.kinds, strict=True) if kind not in NOT_POSITIVE}
+        events = zip(visit.items, visit.kinds, visit.each_value(), strict=True)
+        targets = {item for item, kind, n in events if n >= 0 and meaning_of(kind, self._weighed) not in NOT_POSITIVE}
         history = self._engine.history(user, WHOLE_HISTORY) if targets else []
-        seen = {entry.item for entry in history if entry.kind != "impression"}
-        if self._profile.repeat_after is None:
-            targets -= seen
+        seen = [entry for entry in history if entry.kind != IMPRESSION]
+        targets -= {entry.item for entry in seen if self._profile.repeat_seconds(entry.kind) is None}
         if not targets:
             return
         systems = self._systems.values()

@@ -9,10 +9,14 @@ from functools import lru_cache
 DEFAULT_WEIGHTS = {"click": 1.0, "view": 1.0, "like": 2.0, "bookmark": 2.0, "cart": 2.0, "purchase": 3.0}
 IMPRESSION, DISLIKE, RETRACT, SEEN, IGNORE = NOT_POSITIVE = ("impression", "dislike", "retract", "seen", "ignore")
 OTHER = "other"  # any other positive kind
+MORE = "(further kinds)"  # stands for those beyond the most that are counted apart
+# What a history tells apart, from the weakest up. An entry keeps the strongest kind that it has had.
+HISTORY_KINDS = (SEEN, "click", "view", OTHER, "bookmark", "like", "cart", "purchase")
 
 # Without case, spaces or punctuation. They are from GA4, Segment, Snowplow, schema.org and the public shop logs.
 _SPELLINGS = {
-    "click": "clicks clicked clk selectitem selectcontent productclicked productclick itemclick listclick",
+    "click": "clicks clicked clk selectitem selectcontent productclicked productclick itemclick listclick "
+    "rate rating rated review productreviewed",
     "view": (
         "views viewed pv ipv pageview viewitem viewproduct productviewed productview itemview detail detailview "
         "productdetail viewcontent viewaction"
@@ -44,7 +48,7 @@ _SPELLINGS = {
     SEEN: "markseen markasseen alreadyseen owned",
     IGNORE: (
         "ignored viewcart cartviewed addshippinginfo addpaymentinfo paymentinfoentered checkoutstep checkoutstepviewed "
-        "checkoutstepcompleted orderupdated pageping"
+        "checkoutstepcompleted orderupdated pageping sessionstart firstvisit userengagement"
     ),
 }
 _MEANINGS = {spelling: meaning for meaning, others in _SPELLINGS.items() for spelling in (meaning, *others.split())}
@@ -74,7 +78,7 @@ def weight_of_kind(kind: str, weights: Mapping[str, float]) -> float:
 def how_taken(kind: str, weights: Mapping[str, float]) -> str:
     """For people: `purchase, weight 3`, or `retract`."""
     meaning = meaning_of(kind, weights)
-    if meaning in NOT_POSITIVE:
-        return meaning
+    if meaning in NOT_POSITIVE or kind == MORE:
+        return "various" if kind == MORE else meaning
     name = meaning if meaning != OTHER else "positive" if kind in weights else "unknown, so positive"
     return f"{name}, weight {weight_of_kind(kind, weights):g}"

@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Sequence
 from itertools import chain, compress
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field, structs
 
@@ -18,6 +18,7 @@ MAX_ID_BYTES = 512
 MAX_K = 1000
 MAX_FEATURES = 256  # names in one record
 MAX_VECTOR = 4096  # numbers in a supplied vector
+ANY_SEQ = 2**62  # above that of every list
 NO_TIME = -1  # in `Events.ts`: just after the newest event
 
 # The bounds are checked when a record is read back from the journal.
@@ -26,6 +27,12 @@ Finite = Annotated[float, Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
 Scalar = str | bool | int | Finite
 Features = dict[str, Scalar | list[Scalar]]
 Patch = dict[str, Scalar | list[Scalar] | None]  # None removes a feature, and those whose names go on from it by a dot
+Relation = Literal["alike", "together"]
+
+
+def feature_name(name: str) -> str:
+    """`Release Year` and `release_year` name one feature, in records and in filters. camelCase stays as it is."""
+    return name if name[:1].islower() and " " not in name else "_".join(name.lower().split())
 
 
 class RequestError(FreshrecallError):
@@ -55,6 +62,11 @@ class Events(Struct, tag="events", omit_defaults=True):
 
     def each_context(self) -> list[Features | None]:
         return self.contexts or [None] * len(self)
+
+    def is_even(self) -> bool:
+        """Whether each column has a value for each event, or is one that may be empty."""
+        *required, contexts, values = map(len, self._columns())
+        return len({*required, contexts or len(self), values or len(self)}) == 1
 
     def each_value(self) -> list[float]:
         return self.values or [1.0] * len(self)
@@ -136,7 +148,9 @@ class Request(Struct, tag="request", omit_defaults=True):
     k: int | None = None
     channels: list[str] | None = None
     exclude: list[str] | None = None
-    filter: Features | None = None  # every name must match; a list on either side matches on any member
+    filter: dict[str, Any] | None = None  # as `filter_language` reads it
+    explain: bool = False
+    relation: Relation | None = None  # of the list to the basket's last item
     ts: int | None = None
     profile: str | None = None  # the caller looks this up and passes the `Profile`
 
@@ -152,6 +166,7 @@ class CandidateList(Struct, omit_defaults=True, kw_only=True, gc=False):
     scores: list[float]
     sources: list[tuple[str, ...]]
     because: list[str | None]
+    explain: dict[str, list[float | None]] | None = None  # if it was asked for: by channel, each candidate's score
 
 
 def record_count(record: Events | Change | Request) -> int:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
 from freshrecall.models.channel_names import ChannelName
+from freshrecall.models.kinds import HISTORY_KINDS
 from freshrecall.models.records import MAX_K
 
 DEFAULT_CHANNELS: tuple[ChannelName, ...] = ("itemcf", "fm", "two_tower", "content", "repeat", "trending")
@@ -14,6 +15,7 @@ DEFAULT_CHANNELS: tuple[ChannelName, ...] = ("itemcf", "fm", "two_tower", "conte
 Count = Annotated[int, Meta(ge=1)]
 Rows = Annotated[int, Meta(ge=16, le=2**30)]
 Seconds = Annotated[float, Meta(ge=0, le=1e10)]
+HistoryKind = Literal[HISTORY_KINDS]  # type: ignore[valid-type]
 
 
 class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -53,9 +55,10 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     ] = 0.0
     logq: Annotated[bool, Meta(description="Correct sampled softmax for how often each item is drawn")] = True
     seed: Annotated[int, Meta(ge=0, lt=2**31, description="Seeds every random draw")] = 0
-    # These two are not keys of `[model]`.
+    # These three are not keys of `[model]`.
     channel_configs: dict[str, dict[str, Any]] = field(default_factory=dict)  # `[model.NAME]`, less its defaults
     channel_versions: dict[str, int] = field(default_factory=dict)  # of channels from other packages, once in use
+    inherited: bool = False  # from release 0.1.0, where they may have been its defaults
 
     @property
     def kind_weights(self) -> dict[str, float]:
@@ -77,9 +80,17 @@ class Profile(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     repeat_after: Annotated[
         Seconds | None, Meta(description="Seconds until a seen item may be offered again; unset means never")
     ] = None
+    repeat_after_kind: Annotated[
+        dict[HistoryKind, Seconds], Meta(description="The same, by the strongest kind of event that the user had on it")
+    ] = field(default_factory=dict)
+    filter: Annotated[dict[str, Any] | None, Meta(description="A filter that every candidate must pass")] = None
+    catalogued_only: Annotated[bool, Meta(description="Offer only items that an item record has named")] = False
     rest_after: Annotated[
         Count | None, Meta(description="Rest an item once it was shown this often without a click")
     ] = None
     rest_for: Annotated[Seconds, Meta(description="Seconds that a rest lasts, from the last impression")] = 86_400.0
     max_per_category: Annotated[Count | None, Meta(description="The most candidates that share a category")] = None
     category_feature: Annotated[str, Meta(description="The feature that holds the category")] = "category"
+
+    def repeat_seconds(self, kind: str) -> float | None:
+        return self.repeat_after_kind.get(kind, self.repeat_after)

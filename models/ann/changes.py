@@ -31,6 +31,10 @@ class ChangeFeed:
         if len(self._evicted) < _EVICTIONS_KEPT:
             self._evicted |= dict.fromkeys(self._store.item_names[rows[self._slots[rows] > 0]])
 
+    def note_edited(self, item: int) -> None:
+        """Its features may be published beside its vector."""
+        self._changed[item] |= self._slots[item] > 0
+
     def mark_changed(self, items: list[str] | None) -> None:
         """Has these items, or all, published again."""
         if items is None:

@@ -22,7 +22,7 @@ from freshrecall.models.training.examples import Examples
 from freshrecall.state.jit.kernel import f32, inlined, kernel, pinned
 from freshrecall.state.jit.simd import LANES, prefetch
 from freshrecall.state.tables.arrays import Array, record, zeros
-from freshrecall.state.tables.history import is_tied, item_of, seconds_of
+from freshrecall.state.tables.history import MUTED, is_tied, item_of, level_of, seconds_of
 
 _PRIOR_CLICKS, _PRIOR_RATE = 10, 0.1  # an item's rate starts as if from these
 _MIN_RECENT = 1e-6
@@ -61,7 +61,8 @@ def _read_history(own: OwnItems, pool: Pool, rows: Array) -> None:
         entry, facts = pool.history[at], own.facts[at]
         prefetch(rows, item_of(entry))
         own.items[at], own.positions[item_of(entry)] = item_of(entry), at
-        facts.count, facts.recent, facts.visits_since, facts.gap = 1, recent, visits, 0
+        facts.count, facts.visits_since, facts.gap = 1, visits, 0
+        facts.recent = _MIN_RECENT if level_of(entry) == MUTED else recent
         if not is_tied(entry):
             visits, recent = visits + 1, max(recent * f32(VISIT_DECAY), f32(_MIN_RECENT))
 

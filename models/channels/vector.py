@@ -19,13 +19,18 @@ from freshrecall.models.channels.setup import ChannelSetup
 from freshrecall.models.nn.embeddings import WIDTH, prefetch_vector
 from freshrecall.models.nn.linalg import dot
 from freshrecall.models.pool.candidates import Inlet, Pool, best_eligible, best_score, pool_best
+from freshrecall.models.pool.eligibility import Eligibility
 from freshrecall.models.store.features import ParsedFeatures
 from freshrecall.models.store.shared import TICK
 from freshrecall.state.jit.kernel import inlined, kernel, pinned
+from freshrecall.state.jit.simd import prefetch
 from freshrecall.state.tables.arrays import Array, zeros
+from freshrecall.state.tables.bitmaps import has_bit, list_bits
 
 _PREFETCH_AHEAD = 6  # candidates
 _PASSING_PER_PROPOSAL = 4  # under a filter, a scan must find this many that pass for each one proposed
+_SCAN_MARGIN = 2  # and is this many times as deep as would find them on average
+_SCANNED_PER_SCORED = 6  # vectors can be scanned in the time that it takes to fetch one and score it
 _DEEPENING = 8  # a scan that found too few is repeated this many times as deep
 _MIN_SCAN_PER_PROPOSAL, _MAX_SCAN_PER_PROPOSAL = 16, 110
 _BLENDED_SCAN_PER_PROPOSAL = 40
@@ -48,37 +53,44 @@ class VectorScratch(NamedTuple):
 
 
 @inlined
-def _score_passing(index: Index, scan: Scan, vector: Array, inlet: Inlet) -> int:
+def _score_passing(index: Index, scan: Scan, vector: Array, eligibility: Eligibility) -> int:
     """Scores all that pass a narrow filter, which a scan would have to go far to find."""
-    size = 0
-    for item in inlet.eligibility.passing[: inlet.eligibility.rules[0].passing]:
-        scan.items[size], scan.scores[size] = item, dot(index.vectors[item], vector)
+    listed, size = list_bits(eligibility.passes_filter, eligibility.rules[0].rows, scan.items), 0
+    for at in range(listed):
+        prefetch_vector(index.vectors, scan.items[min(at + 2 * _PREFETCH_AHEAD, listed - 1)])
+        prefetch(index.places, scan.items[min(at + 2 * _PREFETCH_AHEAD, listed - 1)])
+        scan.items[size] = item = scan.items[at]
+        scan.scores[size] = dot(index.vectors[item], vector)
         size += index.places[item].slot > 0
     return size
 
 
 @inlined
-def _count_passing(scan: Scan, size: int, inlet: Inlet) -> int:
-    passing = size
-    if inlet.eligibility.rules[0].filtered:
-        for item in scan.items[:size]:
-            passing -= not inlet.eligibility.passes_filter[item]
-    return passing
+def _keep_passing(scan: Scan, size: int, eligibility: Eligibility) -> int:
+    kept = 0
+    for at in range(size):
+        scan.items[kept], scan.scores[kept] = scan.items[at], scan.scores[at]
+        kept += has_bit(eligibility.passes_filter, scan.items[at])
+    return kept
 
 
 @kernel
 def find_nearest(index: Index, scan: Scan, vector: Array, inlet: Inlet, budget: int, count: int) -> int:
     """`best_eligible` for the vector, scanning deeper while too few are eligible."""
-    members, kept = index.meta[0].members, 0
+    members, rules, enough = index.meta[0].members, inlet.eligibility.rules[0], _PASSING_PER_PROPOSAL * count
     if not (count and members and dot(vector, vector) > 0):
         return 0
-    if inlet.eligibility.rules[0].narrow:
-        return best_eligible(inlet, scan.items, scan.scores, _score_passing(index, scan, vector, inlet), count)
+    if rules.filtered:
+        budget = max(budget, _SCAN_MARGIN * enough * members // max(rules.passing, 1))
     while True:
-        size = scan_index(index, scan, vector, budget)
-        if size == members or _count_passing(scan, size, inlet) >= _PASSING_PER_PROPOSAL * count:
+        if rules.filtered and rules.passing * _SCANNED_PER_SCORED <= budget:
+            size = _score_passing(index, scan, vector, inlet.eligibility)
+            return best_eligible(inlet, scan.items, scan.scores, size, count)
+        scanned, kept = scan_index(index, scan, vector, budget), 0
+        size = _keep_passing(scan, scanned, inlet.eligibility) if rules.filtered else scanned
+        if scanned == members or size >= enough:
             kept = best_eligible(inlet, scan.items, scan.scores, size, count)
-        if size == members or kept >= count:
+        if scanned == members or kept >= count:
             return kept
         budget *= _DEEPENING
 

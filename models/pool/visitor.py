@@ -8,7 +8,7 @@ from freshrecall.models.pool.candidates import Pool
 from freshrecall.models.pool.eligibility import Eligibility, begin_rules
 from freshrecall.models.store.features import CONTEXT_TOKENS
 from freshrecall.models.store.shared import RECENT_SECONDS, USER, Tables
-from freshrecall.models.store.visits import LEVEL_OF_ONE, enter_positive
+from freshrecall.models.store.visits import CLICKED, enter_positive
 from freshrecall.models.training.timeline import next_visit_ms, usual_pause_ms
 from freshrecall.state.jit.kernel import inlined, kernel, pinned
 from freshrecall.state.tables.arrays import Array, zeros
@@ -60,7 +60,7 @@ def _begin(pool: Pool, eligibility: Eligibility, tables: Tables, last_ms: int, n
 @kernel
 def begin_query(pool: Pool, eligibility: Eligibility, tables: Tables, user: int, now: int, only_seen: bool) -> int:
     """Starts an empty pool for a user, or for nobody if 0. Returns the number of seeds."""
-    _copy_user(pool, tables, user, only_seen or eligibility.rules[0].repeat_seconds >= 0)
+    _copy_user(pool, tables, user, only_seen or eligibility.rules[0].any_repeats)
     return _begin(pool, eligibility, tables, tables.users[user].ms, now, only_seen)
 
 
@@ -89,6 +89,6 @@ def begin_query_with(
     for n, item in enumerate(items):
         if n <= ordered:
             ms = max(now - (last_visit - n) * pause, who.ms + 1)
-        enter_positive(seen, repeats, who, 0, position(row_of(seen, 0), item), item, LEVEL_OF_ONE, ms)
+        enter_positive(seen, repeats, who, 0, position(row_of(seen, 0), item), item, CLICKED, ms)
     query.length, query.repeats, query.visits = seen.spans[0].size, repeats.spans[0].size, who.visits
     return _begin(pool, eligibility, tables, who.ms, now, only_seen)

@@ -18,7 +18,8 @@ from freshrecall.state.tables.ragged import Ragged, row_of
 MAX_ENTRIES = 16 * MAX_K  # of the lists that are written out together
 _CATEGORY_SLOTS = 1 << 14  # more than a list can hold
 _MAX_CATEGORIES = 8  # of one item, that count
-_SCORE_STEPS = 1e7  # scores are rounded to seven places, which keeps JSON short
+SCORE_PLACES = 7  # scores are rounded, which keeps JSON short
+_SCORE_STEPS = 10.0**SCORE_PLACES
 
 _DRAFT = record(
     k="i8",

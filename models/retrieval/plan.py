@@ -11,7 +11,8 @@ from freshrecall.models.channel_names import CONTENT, FALLBACK, REPEAT
 from freshrecall.models.channels.base import Channel
 from freshrecall.models.nn.draws import uniform
 from freshrecall.models.pool.candidates import POOL_SIZE
-from freshrecall.models.records import MAX_K, Request, RequestError
+from freshrecall.models.records import MAX_K, Relation, Request, RequestError
+from freshrecall.models.retrieval.relations import TOGETHER_BY
 from freshrecall.models.settings import Profile
 from freshrecall.state.jit.kernel import kernel, pinned
 from freshrecall.state.tables.arrays import Array, record
@@ -44,6 +45,7 @@ class Plan(NamedTuple):
     alone: int | None  # the number of the channel whose own score orders the list; None for the blend's
     lean_to: int | None  # for similar items: the number of `content`
     only_seen: bool
+    relation: Relation | None = None
 
 
 class Plans(NamedTuple):
@@ -56,6 +58,7 @@ class _Asked(NamedTuple):
     k: int
     only_seen: bool
     similar: bool
+    relation: Relation | None
 
 
 @pinned
@@ -83,18 +86,20 @@ class Planner:
         self._cached: dict[tuple[object, ...], Plans] = {}
 
     def plans(self, request: Request, profile: Profile, similar: bool = False) -> Plans:
-        k, wanted = profile.k if request.k is None else request.k, tuple(request.channels or profile.channels)
+        k = profile.k if request.k is None else request.k
+        wanted = tuple(request.channels or (() if request.relation else profile.channels))
         key = (
             wanted,
             k,
             request.only_seen,
             similar,
+            request.relation,
             profile.new_items,
             profile.max_per_category,
             *profile.quotas.items(),
         )
         if (plans := self._cached.get(key)) is None:
-            asked = _Asked(wanted, k, request.only_seen, similar)
+            asked = _Asked(wanted, k, request.only_seen, similar or bool(request.relation), request.relation)
             self._check(asked, profile)
             if len(self._cached) > _PLANS_KEPT:
                 self._cached.clear()
@@ -104,6 +109,8 @@ class Planner:
     def _check(self, asked: _Asked, profile: Profile) -> None:
         if not 1 <= asked.k <= MAX_K:
             raise RequestError(f"k must be from 1 to {MAX_K}, not {asked.k}")
+        if asked.relation and (asked.channels or asked.only_seen):
+            raise RequestError("`relation` chooses its own channels, and cannot go with `channels` or `only_seen`")
         for name in (*asked.channels, *profile.quotas, *[REPEAT] * asked.only_seen):
             if name not in self._numbers:
                 need = ", which `only_seen` needs," if name == REPEAT and asked.only_seen else ""
@@ -117,7 +124,7 @@ class Planner:
             return self._plan(asked, profile)
         if len(set(asked.channels)) == 1:
             return self._alone(self._channels[self._numbers[FALLBACK]], asked, profile)
-        return self._blended([FALLBACK], None, asked._replace(similar=False), Profile(new_items=0))
+        return self._blended([FALLBACK], None, asked._replace(similar=False, relation=None), Profile(new_items=0))
 
     def _plan(self, asked: _Asked, profile: Profile) -> Plan:
         named = [channel for channel in self._channels if channel.name in asked.channels]
@@ -152,13 +159,15 @@ class Planner:
         lean_to = self._numbers.get(CONTENT) if asked.similar and not asked.channels else None
         if lean_to is not None:
             parts["least"][lean_to] = k
+        if asked.relation == "together" and TOGETHER_BY in self._numbers:
+            parts["least"][self._numbers[TOGETHER_BY]] = min(2 * scale * _USUAL_K, MAX_K)
         # The pool may fill up at the longest lists. `repeat` comes last, and so needs room left for it.
         depth = min((_FALLBACK_ONLY if proposers == [FALLBACK] else _BLENDED) * scale * _USUAL_K, POOL_SIZE - k)
-        new_places = k * profile.new_items if alone is None and CONTENT in proposers else 0
+        new_places = k * profile.new_items if alone is None and CONTENT in proposers and not asked.relation else 0
         rules = np.array([(depth, new_places, REPEAT in proposers, lean_to is not None)], _RULES)
         order = sorted(range(len(parts)), key=lambda number: self._channels[number].name == REPEAT)
         quotas = np.array(sorted(places.items()), QUOTA)
-        return Plan(k, tuple(order), parts, rules, quotas, alone, lean_to, asked.only_seen)
+        return Plan(k, tuple(order), parts, rules, quotas, alone, lean_to, asked.only_seen, asked.relation)
 
     @staticmethod
     def _enough_alone(k: int, profile: Profile) -> int:

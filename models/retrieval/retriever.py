@@ -10,6 +10,7 @@ from freshrecall.models.blend.training import BlendTrainer
 from freshrecall.models.channel_names import FALLBACK, REPEAT
 from freshrecall.models.channels.base import Channel
 from freshrecall.models.channels.vector import VectorChannel
+from freshrecall.models.filters.index import FilterIndex
 from freshrecall.models.records import CandidateList, Request
 from freshrecall.models.retrieval.listing import MAX_ENTRIES
 from freshrecall.models.retrieval.plan import ALONE, Planner, Plans
@@ -26,7 +27,7 @@ _PLAIN_REQUEST, _PLAIN_PROFILE = Request(), Profile()
 class Retriever:
     def __init__(self, store: Store, catalogue: Catalogue, channels: Sequence[Channel], blend: Blend) -> None:
         self._store, self._catalogue, self._channels, self._blend = store, catalogue, channels, blend
-        self.planner = Planner(channels)
+        self.planner, self.filter_index = Planner(channels), FilterIndex(store, catalogue.edits)
         names = [channel.name for channel in channels]
         self.usage = ListUsage(store, 1 << names.index(FALLBACK))
         self._training_profile = Profile(repeat_after=0 if REPEAT in names else None)
@@ -40,8 +41,10 @@ class Retriever:
         lists, k, rows = [], known.k, self._store.users.rows(users).tolist()
         for first in range(0, len(users), MAX_ENTRIES // k):
             sizes: list[int] = []
-            for user in rows[first : first + MAX_ENTRIES // k]:
-                plan = known if space.begin(user, now) else unknown
+            for at in range(first, min(first + MAX_ENTRIES // k, len(users))):
+                plan = known if space.begin(rows[at], now) else unknown
+                if profile.filter:
+                    space.filter(users[at], now)
                 space.fill_pool(plan)
                 sizes.append(space.choose(plan, len(sizes) * k))
             self.usage.count(space.listing.entries, len(sizes), k)
@@ -86,12 +89,14 @@ class Retriever:
     def _answer(self, plans: Plans, request: Request, profile: Profile, now: int) -> CandidateList:
         space = self._borrow(profile)
         plan = plans.known if space.begin_request(request, now) else plans.unknown
+        space.filter(request.user, now, request.filter)
         space.fill_pool(plan)
-        if plan.lean_to is not None:
-            space.lean_to_content(plan.lean_to)
+        space.relate(plan)
         size = space.choose(plan, 0)
         self.usage.count(space.listing.entries, 1, plan.k)
         (answer,) = space.write([request.user], request.id, [size], plan.k, now)
+        if request.explain:
+            answer.explain = space.explain(plan, size)
         self._idle.append(space)
         return answer
 
@@ -99,6 +104,6 @@ class Retriever:
         try:
             space = self._idle.pop()
         except IndexError:
-            space = Workspace(self._store, self._catalogue, self._channels, self._blend)
+            space = Workspace(self._store, self._catalogue, self.filter_index, self._channels, self._blend)
         space.set_profile(profile)
         return space

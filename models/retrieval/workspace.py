@@ -5,8 +5,9 @@ A list is made in four steps: `begin` a query, `fill_pool` from the channels, `c
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +17,12 @@ from freshrecall.models.channel_names import FALLBACK
 from freshrecall.models.channels.base import Channel
 from freshrecall.models.channels.search import Search
 from freshrecall.models.channels.trending.channel import Trending
+from freshrecall.models.filter_language import Condition, parse_filter
+from freshrecall.models.filters.index import FilterIndex
+from freshrecall.models.kinds import HISTORY_KINDS
 from freshrecall.models.nn.network import activations
 from freshrecall.models.pool.candidates import POOL_ROOM, POOL_SIZE, most_offered, new_inlet, new_pool
 from freshrecall.models.pool.eligibility import all_eligible, bar, new_eligibility
-from freshrecall.models.pool.filters import Filters
 from freshrecall.models.pool.visitor import begin_query, begin_query_with, new_visitor
 from freshrecall.models.records import CandidateList, Request
 from freshrecall.models.retrieval.adjustments import (
@@ -30,12 +33,15 @@ from freshrecall.models.retrieval.adjustments import (
     new_dislikes,
     thin_disliked,
 )
-from freshrecall.models.retrieval.listing import append_fillers, choose, keep_fillers, new_listing
+from freshrecall.models.retrieval.listing import SCORE_PLACES, append_fillers, choose, keep_fillers, new_listing
 from freshrecall.models.retrieval.plan import Plan, allot
+from freshrecall.models.retrieval.relations import relate
+from freshrecall.models.retrieval.rules import Filtering, Subject
 from freshrecall.models.retrieval.sources import SourceNames
 from freshrecall.models.settings import Profile
 from freshrecall.models.store.catalogue import Catalogue
-from freshrecall.models.store.features import context_rows, facet_name
+from freshrecall.models.store.facets import facet_name
+from freshrecall.models.store.features import context_rows
 from freshrecall.models.store.shared import SEEN_KEPT, Store
 from freshrecall.state.tables.arrays import zeros
 
@@ -43,14 +49,17 @@ _TRIED_FOR_CATEGORIES = 8192  # a limit per category may leave a list short for 
 
 
 class Workspace:
-    def __init__(self, store: Store, catalogue: Catalogue, channels: Sequence[Channel], blend: Blend) -> None:
+    def __init__(
+        self, store: Store, catalogue: Catalogue, index: FilterIndex, channels: Sequence[Channel], blend: Blend
+    ) -> None:
         self._store, self._channels, self._blend = store, channels, blend
         self.pool, self._eligibility, self.listing = new_pool(), new_eligibility(store), new_listing(store)
         self.inputs = zeros((POOL_ROOM, blend.columns.width))  # to the blend, by slot
         self.scores = zeros((len(channels) + 1, POOL_ROOM))  # a row for each channel, then the blend's
         self._blend_scores, self._user_inputs = self.scores[-1], blend.columns.view(self.inputs, USER)
         self._layers = activations(blend.first.served.net, POOL_SIZE)
-        self._filters = Filters(store, catalogue)
+        self._filtering = Filtering(store, catalogue, index, self._eligibility)
+        self._standing: list[Condition] = []  # the profile's filter, if it has one
         self._fillers, self._filler_scores = zeros(most_offered(store), np.int32), zeros(most_offered(store))
         self._profile: Profile | None = None
         self._user_features, self._disliked = store.user_tokens.spans["size"], store.tables.disliked.spans["size"]
@@ -74,7 +83,10 @@ class Workspace:
     def set_profile(self, profile: Profile) -> None:
         if profile is not self._profile:
             self._profile, rules, draft = profile, self._eligibility.rules[0], self.listing.draft[0]
-            rules["repeat_seconds"] = -1 if profile.repeat_after is None else profile.repeat_after
+            waits = [-1 if wait is None else wait for wait in map(profile.repeat_seconds, HISTORY_KINDS)]
+            rules["repeat_seconds"], rules["any_repeats"] = waits, max(waits) >= 0
+            rules["catalogued_only"] = profile.catalogued_only
+            self._standing = [parse_filter(profile.filter)] if profile.filter else []
             rules["rest_after"], rules["rest_seconds"] = profile.rest_after or 0, profile.rest_for
             draft["max_per_category"] = profile.max_per_category or 0
             draft["category"] = facet_name(profile.category_feature)
@@ -94,9 +106,12 @@ class Workspace:
             known |= bool(self.pool.context[0])
         if request.exclude:
             bar(self._eligibility, store.items.rows(request.exclude))
-        if request.filter:
-            self._filters.apply(request.filter, self._eligibility)
         return known
+
+    def filter(self, name: str | None, now: int, own: Mapping[str, Any] | None = None) -> None:
+        """Holds the query to its profile's filter and its own. `name` is the user's id."""
+        if conditions := [*self._standing, parse_filter(own)] if own else self._standing:
+            self._filtering.apply(conditions, Subject(name, self._user, self.pool.query["newest"].item(), now))
 
     def fill_pool(self, plan: Plan) -> None:
         """The channels propose, and then describe. The blend scores, unless one channel is asked alone."""
@@ -114,9 +129,29 @@ class Workspace:
         self._blend.user.describe(self.pool, self._user_inputs)
         ranker.score(self.pool, self.inputs, self._layers, self._blend_scores)
 
-    def lean_to_content(self, channel: int) -> None:
-        """For similar items. `channel` is the number of `content`."""
-        lean_to_content(self.pool, self._store.tables, self.scores[channel], self._blend_scores)
+    def relate(self, plan: Plan) -> None:
+        """For the items related to one."""
+        size = self._size.item()
+        if plan.relation and size and self._seeds:
+            own = {channel.name: self.scores[n, :size] for n, channel in enumerate(self._channels)}
+            relate(plan.relation, own, self._blend_scores[:size])
+        elif plan.lean_to is not None:
+            lean_to_content(self.pool, self._store.tables, self.scores[plan.lean_to], self._blend_scores)
+
+    def explain(self, plan: Plan, size: int) -> dict[str, list[float | None]]:
+        """Each channel's own score for the entries of the list that was just chosen.
+
+        Fillers have none, and nor have the other channels when one is asked alone.
+        """
+        self.pool.query["thorough"] = True  # so that every channel scores every candidate
+        slots = {item: slot for slot, item in enumerate(self.pool.items[: self._size.item()].tolist())}
+        listed = list(map(slots.get, self.listing.entries.items[:size].tolist()))
+        found = {channel.name: list[float | None]([None] * size) for channel in self._channels}
+        for n in plan.order:
+            self._describe[n]()
+            scores = self.scores[n, : len(slots)].astype(np.float64).round(SCORE_PLACES).tolist()
+            found[self._channels[n].name] = [None if slot is None else scores[slot] for slot in listed]
+        return found
 
     def choose(self, plan: Plan, start: int) -> int:
         """Writes the list into the entries from `start`, and returns its length."""

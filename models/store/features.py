@@ -10,19 +10,18 @@ import re
 from collections.abc import Container
 from functools import lru_cache
 from itertools import chain, islice, zip_longest
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest, xxh32_intdigest
+from xxhash import xxh3_64_hexdigest, xxh32_intdigest
 
 from freshrecall.models.records import Features, Scalar
+from freshrecall.models.store.facets import MAX_FILTERED, facet_name, facets_of, text_of
 from freshrecall.state.tables.arrays import Array, record
 
 TOKEN = record(feature="i4", weight="f4")
-FACET = record(name="u8", value="u8")  # hashes of the feature's name, and of its name and value
 MAX_TOKENS = 48  # per item or user, shared evenly between its features
-MAX_FACETS = 1024  # per item
 TOKEN_BYTES = 96  # a longer token is stored as its hash
 MIN_VECTOR = 8  # numbers in a list that counts as a supplied vector
 MAX_VECTORS = 8  # supplied vectors of one record that models read
@@ -35,6 +34,7 @@ _SIGNS, _SIGNS_PER_TOKEN = 32, 4  # of a supplied vector's leading numbers, for 
 _NUMBER = re.compile(r"[-+]?\d{1,18}(\.\d{1,18})?")
 _CONTEXT_BYTES_CACHED = 512
 _WORD = re.compile(r"\w{2,}")
+_MAX_ROUND_NUMBERS = 256  # a list of up to this many, with two decimals at most, is of sizes or prices
 _CATEGORY_LENGTH = 40  # longer text is only its words
 
 _Field = tuple[tuple[str, ...], tuple[int, ...]]  # one feature's tokens and facets
@@ -48,22 +48,6 @@ class ParsedFeatures(NamedTuple):
     stand_ins: set[str]  # the tokens that only stand for those
 
 
-def _text(value: Scalar) -> str:
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
-
-
-@lru_cache(maxsize=4096)
-def facet_name(name: str) -> int:
-    return xxh32_intdigest(name.encode())
-
-
-def facet(name: str, value: Scalar) -> int:
-    """What a filter matches on. 42, 42.0 and "42" are one value."""
-    return xxh3_64_intdigest(_text(value).encode(), seed=facet_name(name))
-
-
 def members(value: Scalar | list[Scalar]) -> list[Scalar]:
     return value if isinstance(value, list) else [value]
 
@@ -74,7 +58,7 @@ def _buckets(number: float) -> list[str]:
 
 
 def _tokens(side: str, name: str, value: Scalar) -> tuple[str, ...]:
-    text = _text(value)
+    text = text_of(value)
     if isinstance(value, bool):
         parts = [f"={text}"]
     elif not isinstance(value, str):
@@ -90,11 +74,18 @@ def _tokens(side: str, name: str, value: Scalar) -> tuple[str, ...]:
     return tuple(token.decode() if len(token) <= TOKEN_BYTES else xxh3_64_hexdigest(token) for token in tokens)
 
 
-def _as_vector(values: list[Scalar]) -> Array | None:
+def _is_vector(values: list[Scalar]) -> bool:
     """A long list of numbers, some of them floats, is a vector. A list of integers is a list of categories."""
     kinds = set(map(type, values))
-    if len(values) < MIN_VECTOR or float not in kinds or not kinds <= {int, float}:
-        return None
+    return len(values) >= MIN_VECTOR and float in kinds and kinds <= {int, float}
+
+
+def is_embedding(values: list[Any]) -> bool:
+    """A vector whose numbers mean nothing one by one, so that filters do not see them."""
+    return _is_vector(values) and (len(values) > _MAX_ROUND_NUMBERS or any(round(x, 2) != x for x in values))
+
+
+def _unit_vector(values: list[Scalar]) -> Array:
     vector = np.array(values, np.float64)
     largest = np.abs(vector).max()
     return vector / largest / np.linalg.norm(vector / largest) if largest else vector
@@ -111,13 +102,9 @@ def _field_tokens(side: str, name: str, values: list[Scalar]) -> tuple[str, ...]
     return tuple(dict.fromkeys(islice(tokens, 2 * MAX_TOKENS)))  # with room for those that come twice
 
 
-def _field_facets(name: str, values: list[Scalar]) -> tuple[int, ...]:
-    return tuple(part for member in values for part in (facet_name(name), facet(name, member)))
-
-
 @lru_cache(maxsize=65_536, typed=True)
 def _short_field(side: str, name: str, value: Scalar) -> _Field:
-    return _field_tokens(side, name, [value]), _field_facets(name, [value])
+    return _field_tokens(side, name, [value]), facets_of(name, [value])
 
 
 def _take_turns(fields: list[tuple[str, ...]], most: int) -> list[tuple[str, ...]]:
@@ -136,20 +123,22 @@ def parse_features(
     The work is bounded by the tokens and facets that are kept, and not by the values given.
     """
     fields: list[tuple[str, ...]] = []
-    out = ParsedFeatures([], [], [], {}, set())
+    out, room = ParsedFeatures([], [], [], {}, set()), MAX_FILTERED
     for name, value in sorted(features.items()):
         modelled = name not in filter_only and len(fields) < most
         if not isinstance(value, list | str) or (isinstance(value, str) and len(value) <= _CATEGORY_LENGTH):
-            tokens, facets = _short_field(side, name, value)
-        elif (vector := _as_vector(members(value))) is None:
-            tokens = _field_tokens(side, name, members(value)) if modelled else ()
-            facets = _field_facets(name, members(value)[: MAX_FACETS - len(out.facets) // 2])
-        elif modelled and len(out.vectors) < MAX_VECTORS:
-            out.vectors[name], tokens, facets = vector, _sign_patterns(side, name, vector), ()
-            out.stand_ins.update(tokens)
+            (tokens, facets), count = _short_field(side, name, value), 1
         else:
-            continue
-        out.facets.extend(facets[: 2 * MAX_FACETS - len(out.facets)])
+            tokens, values = (), members(value)
+            if modelled and not _is_vector(values):
+                tokens = _field_tokens(side, name, values)
+            elif modelled and len(out.vectors) < MAX_VECTORS:
+                out.vectors[name] = _unit_vector(values)
+                out.stand_ins.update(tokens := _sign_patterns(side, name, out.vectors[name]))
+            hidden = room <= 0 or is_embedding(values)
+            facets, count = ((facet_name(name), 0), 1) if hidden else (facets_of(name, values[:room]), len(values))
+        out.facets.extend(facets if room > 0 else ())
+        room -= count
         if tokens and modelled:
             fields.append(tokens)
     fields = _take_turns(fields, most)

@@ -8,7 +8,8 @@ import numpy as np
 
 from freshrecall.models.records import MAX_ID_BYTES
 from freshrecall.models.settings import ModelSettings
-from freshrecall.models.store.features import CONTEXT_TOKENS, FACET, MAX_FACETS, MAX_TOKENS, TOKEN, TOKEN_BYTES
+from freshrecall.models.store.facets import FACET, MAX_FACETS
+from freshrecall.models.store.features import CONTEXT_TOKENS, MAX_TOKENS, TOKEN, TOKEN_BYTES
 from freshrecall.state.jit.kernel import inlined
 from freshrecall.state.jit.simd import CACHE_LINE, prefetch
 from freshrecall.state.tables.arrays import Array, record
@@ -55,6 +56,7 @@ USER = record(
 ITEM = record(
     clicks="i8",
     expires="i8",
+    edited="i8",  # the `seq` after its features last changed
     last_tick="u4",
     repeats="u4",  # clicks by users who had it on an earlier visit
     streak="u2",  # clicks by new accounts since its last by a known one

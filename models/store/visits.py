@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from freshrecall.models.kinds import HISTORY_KINDS, OTHER
 from freshrecall.models.store.shared import REPEATS_KEPT, SEEN_KEPT
 from freshrecall.state.jit.kernel import f32, inlined, kernel
 from freshrecall.state.tables.arrays import Array
 from freshrecall.state.tables.history import (
-    MAX_LEVEL,
     MUTED,
     entry_of,
     is_tied,
@@ -23,19 +23,42 @@ from freshrecall.state.tables.history import (
 from freshrecall.state.tables.ragged import Ragged, resize, row_of
 
 VISIT_DECAY = 0.7  # what is left of an item's `recent` count after each later visit
-_LEVELS_PER_DOUBLING, LEVEL_OF_ONE = 4, 32  # how a history holds a weight
+
+# An entry's level is a strength in three bits, above its place in HISTORY_KINDS in three more. A muted one has neither.
+KINDS = len(HISTORY_KINDS)
+_STRENGTHS = np.array([0, 0.25, 0.5, 1, 2, 2**1.5, 5, 12])  # the weights that they stand for
+_OTHER, _USUAL_STRENGTH = HISTORY_KINDS.index(OTHER), 3
+CLICKED = _USUAL_STRENGTH * KINDS + HISTORY_KINDS.index("click")
 
 
 @inlined
-def level_for(weight: float) -> int:
-    if weight == 1:
-        return LEVEL_OF_ONE
-    return min(max(round(_LEVELS_PER_DOUBLING * np.log2(weight)) + LEVEL_OF_ONE, MUTED + 1), MAX_LEVEL)
+def level_for(weight: float, kind: int) -> int:
+    strength = 1
+    for next_up in range(2, len(_STRENGTHS)):
+        strength += weight * weight > _STRENGTHS[next_up - 1] * _STRENGTHS[next_up]
+    return strength * KINDS + kind
 
 
 @inlined
 def weight_of(entry: int) -> float:
-    return np.exp2((level_of(entry) - LEVEL_OF_ONE) / _LEVELS_PER_DOUBLING)  # type: ignore[no-any-return]
+    return _STRENGTHS[level_of(entry) // KINDS]  # type: ignore[no-any-return]
+
+
+@inlined
+def kind_of(entry: int) -> int:
+    return level_of(entry) % KINDS
+
+
+@inlined
+def is_deliberate(level: int) -> bool:
+    """A purchase, a cart, a like, a bookmark, or another kind that weighs more than a click."""
+    return level % KINDS > _OTHER or (level % KINDS == _OTHER and level // KINDS > _USUAL_STRENGTH)
+
+
+@inlined
+def with_kind_of(level: int, other: int) -> int:
+    """Raises a level's kind to the other's, unless it is muted."""
+    return level if level == MUTED else level + max(other % KINDS - level % KINDS, 0)
 
 
 @inlined
@@ -62,6 +85,15 @@ def _repeat_of(repeats: Ragged, user: int, item: int, seconds: int) -> int:
     return least
 
 
+@inlined
+def add_repeats(repeats: Ragged, user: int, other: Any) -> None:
+    """Takes the record of another id of theirs, whose last visit with the item was entered already."""
+    place = _repeat_of(repeats, user, other.item, other.first_seconds)
+    repeat = row_of(repeats, user)[place]
+    repeat.count, repeat.recent = repeat.count + other.count - 1, repeat.recent + other.recent - 1
+    repeat.first_seconds = min(repeat.first_seconds, other.first_seconds)
+
+
 @kernel
 def enter_positive(
     seen: Ragged, repeats: Ragged, who: Any, user: int, at: int, item: int, level: int, ms: int
@@ -79,13 +111,16 @@ def enter_positive(
         who.visits += not (new_visit or joined)  # a visit that arrived late
         return place, False
     had, visits_since = seconds_of(entries[at]), _visits_after(entries, at) + new_visit
+    before = level_of(entries[at])
     if had == seconds and not visits_since:  # twice in one visit
-        set_level(entries, at, max(level, level_of(entries[at])))
+        set_level(entries, at, max(with_kind_of(level, before), with_kind_of(before, level)))
         return at, False
     place = _repeat_of(repeats, user, item, had)
     repeat = row_of(repeats, user)[place]
     repeat.count, repeat.first_seconds = repeat.count + 1, min(repeat.first_seconds, seconds)
     if seconds < had:
+        set_level(entries, at, with_kind_of(before, level))
         return at, True
     repeat.recent = repeat.recent * f32(VISIT_DECAY**visits_since) + 1
-    return remember(seen, user, at, entry_of(item, level, seconds), not new_visit, SEEN_KEPT), True
+    entry = entry_of(item, with_kind_of(level, before), seconds)
+    return remember(seen, user, at, entry, not new_visit, SEEN_KEPT), True

@@ -8,29 +8,26 @@ import numpy as np
 
 from freshrecall.models.records import NO_TIME
 from freshrecall.models.store.features import CONTEXT_TOKENS
-from freshrecall.models.store.shared import DAY_MS, OFFERED, RECENT, SEEN_KEPT, SHOWN_KEPT, TICK, Tables
-from freshrecall.models.store.visits import enter_positive, level_for, weight_of
+from freshrecall.models.store.opinions import enter_dislike, enter_impression, mark_seen, outweighs_dislike, retract
+from freshrecall.models.store.shared import DAY_MS, OFFERED, RECENT, TICK, Tables
+from freshrecall.models.store.visits import KINDS, enter_positive, weight_of, with_kind_of
 from freshrecall.models.training.examples import Examples, write_example
+from freshrecall.models.training.kinds import DISLIKE, IMPRESSION, RETRACT
 from freshrecall.models.training.sampling import Sampler
 from freshrecall.models.training.timeline import advance_time, is_backfilled, note_pause
 from freshrecall.models.training.trust import MIN_TRUST, TRUSTED_ACTIVITY, count_activity, count_streak, is_pushed
-from freshrecall.state.jit.kernel import f32, inlined, kernel, pinned
+from freshrecall.state.jit.kernel import inlined, kernel, pinned
 from freshrecall.state.jit.simd import CACHE_LINE, prefetch
 from freshrecall.state.tables.arrays import Array, record, zeros
 from freshrecall.state.tables.history import (
-    MAX_LEVEL,
     MUTED,
-    entry_of,
     level_of,
     position,
-    remember,
     remove,
     seconds_of,
-    set_level,
 )
-from freshrecall.state.tables.ragged import Ragged, row_of
+from freshrecall.state.tables.ragged import row_of
 
-IMPRESSION, DISLIKE = 0.0, -1.0  # in place of a weight
 MAX_TARGETS = 256
 
 _STARTS_PER_BASKET = 2
@@ -53,9 +50,9 @@ class EventRun(NamedTuple):
     users: Array
     items: Array
     weights: Array
+    levels: Array  # with which they enter a history
     ms: Array
     contexts: Array
-    click_weight: float  # a kind that weighs more lifts a dislike
 
 
 class SampledVisit(NamedTuple):
@@ -65,59 +62,35 @@ class SampledVisit(NamedTuple):
     targets: Array  # its items, gathered as they arrive
 
 
-def event_run(click_weight: float) -> EventRun:
-    rows, contexts = (zeros(TICK, np.int32) for _ in range(2)), zeros((TICK, CONTEXT_TOKENS), np.uint16)
-    return EventRun(next(rows), next(rows), zeros(TICK), zeros(TICK, np.int64), contexts, float(f32(click_weight)))
+def event_run() -> EventRun:
+    columns = (zeros(TICK, dtype) for dtype in (np.int32, np.int32, np.float32, np.int32, np.int64))
+    return EventRun(*columns, contexts=zeros((TICK, CONTEXT_TOKENS), np.uint16))  # type: ignore[misc]
 
 
 @inlined
-def _outweighs_dislike(tables: Tables, run: EventRun, n: int, seconds: int) -> bool:
-    """Whether a positive event counts. A strong one lifts an earlier dislike, and a mere click does not."""
-    user, item = run.users[n], run.items[n]
-    dislikes = row_of(tables.disliked, user)
-    at = position(dislikes, item)
-    if at < 0:
-        return True
-    lifts = run.weights[n] > run.click_weight and seconds >= seconds_of(dislikes[at])
-    if lifts:
-        remove(tables.disliked, user, item)
-    return bool(lifts)
-
-
-@inlined
-def _worth_learning(entry: int, weight: float, seconds: int) -> tuple[float, int]:
+def _worth_learning(entry: int, weight: float, level: int, seconds: int) -> tuple[float, int]:
     """For a repeat of this entry: the weight to learn it with, and the entry's new level.
 
     Within a day it counts for what a stronger kind adds. One from before the entry is not learned.
     """
-    level = level_for(weight)
-    if seconds < seconds_of(entry):
-        return 0.0, level_of(entry)
     if seconds - seconds_of(entry) >= DAY_MS // 1000:
         return weight, level
-    return weight - weight_of(entry) if level > level_of(entry) else 0.0, max(level, level_of(entry))
+    if seconds < seconds_of(entry) or level // KINDS <= level_of(entry) // KINDS:
+        return 0.0, with_kind_of(level_of(entry), level)
+    return weight - weight_of(entry), level
 
 
 @inlined
-def _count_negative(history: Ragged, user: int, item: int, seconds: int, keep: int) -> None:
-    """In the histories of impressions and dislikes, an entry's level counts them."""
-    entries = row_of(history, user)
-    at, times = position(entries, item), 1
-    if at >= 0:
-        times, seconds = min(level_of(entries[at]) + 1, MAX_LEVEL), max(seconds, seconds_of(entries[at]))
-    remember(history, user, at, entry_of(item, times, seconds), False, keep)
-
-
-@kernel
-def _observe_negative(tables: Tables, run: EventRun, n: int, seconds: int) -> None:
-    user, item, seen = run.users[n], run.items[n], row_of(tables.seen, run.users[n])
-    history, keep = (tables.shown, SHOWN_KEPT) if run.weights[n] == IMPRESSION else (tables.disliked, SEEN_KEPT)
-    at = position(seen, item) if run.weights[n] == DISLIKE else -1
-    if at >= 0:
-        if seconds_of(seen[at]) > seconds and level_of(seen[at]) > level_for(run.click_weight):
-            return  # it arrived after what lifted it
-        set_level(seen, at, MUTED)
-    _count_negative(history, user, item, seconds, keep)
+def _observe_other(tables: Tables, run: EventRun, n: int, seconds: int) -> None:
+    user, item, meaning = run.users[n], run.items[n], run.weights[n]
+    if meaning == IMPRESSION:
+        enter_impression(tables, user, item, seconds, 1)
+    elif meaning == DISLIKE:
+        enter_dislike(tables, user, item, seconds, 1)
+    elif meaning == RETRACT:
+        retract(tables, user, item, seconds)
+    else:
+        mark_seen(tables, user, item, seconds)
 
 
 @inlined
@@ -134,11 +107,11 @@ def _observe_positive(
     """`at` is the item's position in the user's history. Tells whether it wrote example `written`."""
     user, item, weight, who = run.users[n], run.items[n], float(run.weights[n]), tables.users[run.users[n]]
     tables.items[item].clicks += 1
-    level, trust = level_for(weight), count_activity(who, ms)
-    if not _outweighs_dislike(tables, run, n, ms // 1000):
+    level, trust = int(run.levels[n]), count_activity(who, ms)
+    if not outweighs_dislike(tables, user, item, level, ms // 1000):
         weight, level = 0.0, MUTED
     elif at >= 0:
-        weight, level = _worth_learning(row_of(tables.seen, user)[at], weight, ms // 1000)
+        weight, level = _worth_learning(row_of(tables.seen, user)[at], weight, level, ms // 1000)
     if weight > 0 and trust >= MIN_TRUST:
         trust *= count_streak(tables, item, tables.seen.spans[user].size)
     note_pause(tables.clock[0], ms - who.ms)
@@ -227,7 +200,7 @@ def observe(
         ms = clock.ms + 1 if run.ms[n] == NO_TIME else run.ms[n]
         if run.weights[n] <= 0:
             _count_event(tables, user, item, ms)
-            _observe_negative(tables, run, n, ms // 1000)
+            _observe_other(tables, run, n, ms // 1000)
             continue
         at = position(row_of(tables.seen, user), item)
         if user == sampled.user and ms == sampled.ms:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrecall.models.nn.draws import below, uniform
-from freshrecall.models.store.features import facet_name
+from freshrecall.models.store.facets import facet_name
 from freshrecall.models.store.shared import Store, Tables
 from freshrecall.models.training.frequency import ESTIMATE, ESTIMATOR_RATE, probability, record_sighting
 from freshrecall.state.jit.kernel import inlined, kernel

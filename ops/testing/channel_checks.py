@@ -16,6 +16,7 @@ import numpy as np
 
 from freshrecall.models.channel_names import FALLBACK
 from freshrecall.models.channels.search import Search
+from freshrecall.models.kinds import NOT_POSITIVE
 from freshrecall.models.records import Forget, ItemRecord, Request, Scalar, UserRecord
 from freshrecall.models.settings import Profile
 from freshrecall.ops.testing.engines import (
@@ -24,8 +25,8 @@ from freshrecall.ops.testing.engines import (
     differing_arrays,
     engine_with,
     events,
+    every_record,
     feed,
-    mixed_records,
     non_finite,
     shop_engine,
 )
@@ -69,7 +70,7 @@ def a_user_with_no_clicks_gets_a_full_list(name: str) -> None:
 def its_list_is_unseen_distinct_ordered_and_its_own(name: str) -> None:
     engine, _ = shop_engine(name, count=_EVENTS)
     answer = ask(engine, "shopper-7", channels=[name], k=30)
-    seen = {entry.item for entry in engine.history("shopper-7", _EVENTS) if entry.kind == "positive"}
+    seen = {entry.item for entry in engine.history("shopper-7", _EVENTS) if entry.kind not in NOT_POSITIVE}
     _require(len(set(answer.items) - seen) == 30, "a list of 30 does not hold 30 distinct, unseen items")
     answer = ask(engine, "shopper-7", Profile(repeat_after=0), channels=[name], k=30)
     _require(answer.scores == sorted(answer.scores, reverse=True), "the scores are not in order")
@@ -94,7 +95,7 @@ def questions_change_no_state(name: str) -> None:
 @_check
 def the_state_depends_only_on_the_order_of_records(name: str) -> None:
     """It must not depend on batches, questions or restarts. The caps are small, so rows are evicted and reused."""
-    records, random = mixed_records(0, 3500), np.random.default_rng(0)
+    records, random = every_record(0, 3500), np.random.default_rng(0)
     whole, cut = engine_with(name, **TIGHT), engine_with(name, **TIGHT)
     feed(whole, records)
     for n, (start, stop) in enumerate(pairwise(sorted({0, len(records), *random.integers(len(records), size=600)}))):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from freshrecall.models.engine import Engine
-from freshrecall.models.records import CandidateList, Change, Events, Forget, ItemRecord, Request, UserRecord
+from freshrecall.models.records import CandidateList, Change, Events, Forget, ItemRecord, Merge, Request, UserRecord
 from freshrecall.models.settings import DEFAULT_CHANNELS, ModelSettings, Profile
 from freshrecall.ops.demo.simulator import Shop
 from freshrecall.state.tables.arrays import Array, Arrays
@@ -24,7 +24,7 @@ SMALL: dict[str, Any] = {
 }
 TIGHT: dict[str, Any] = {"max_users": 64, "max_items": 128, "max_features": 128, "max_history": 900, "retry_window": 64}
 
-EventRow = tuple[Any, ...]  # user and item, optionally followed by kind, ts, id and context
+EventRow = tuple[Any, ...]  # user and item, optionally followed by kind, ts, id, context and value
 
 
 def engine_with(*channels: str, saved: Arrays | None = None, **settings: Any) -> Engine:
@@ -33,7 +33,7 @@ def engine_with(*channels: str, saved: Arrays | None = None, **settings: Any) ->
 
 
 def events(*rows: EventRow, start: int = START, gap: int = 1000) -> Events:
-    filled = [(*row, *("click", start + n * gap, "", None)[len(row) - 2 :]) for n, row in enumerate(rows)]
+    filled = [(*row, *("click", start + n * gap, "", None, 1.0)[len(row) - 2 :]) for n, row in enumerate(rows)]
     return Events.of_rows(filled)
 
 
@@ -86,6 +86,22 @@ def mixed_records(seed: int, count: int, users: int = 60, items: int = 150) -> l
             late = int(random.integers(10 ** random.integers(7, 10))) if random.random() < 0.05 else 0
             context = {"device": f"d{random.integers(3)}"} if random.random() < 0.2 else None
             records.append((user, item, kind, ts - late, f"e{n - random.integers(3)}" if draw > 0.8 else "", context))
+    return records
+
+
+def every_record(seed: int, count: int) -> list[EventRow | Change]:
+    """`mixed_records`, with merges, patches, values, and the kinds that take back or teach nothing."""
+    random, records = np.random.default_rng(seed), mixed_records(seed, count)
+    for n, record in enumerate(records):
+        if isinstance(record, tuple) and (draw := random.random()) < 0.2:
+            user, item, kind, *rest = record
+            if draw < 0.005:
+                records[n] = Merge(f"u{random.integers(60) + n // 60}", user)
+            elif draw < 0.02:
+                records[n] = ItemRecord(item, patch={"price": None if draw < 0.01 else draw})
+            else:
+                kind = str(random.choice([kind, "add_to_cart", "retract", "seen", "ignore"]))
+                records[n] = (user, item, kind, *rest, float(random.integers(-1, 100)))
     return records
 
 

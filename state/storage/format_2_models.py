@@ -1,14 +1,15 @@
 """The second half of the migration to format 2: the arrays and fields that the models have gained.
 
-What follows from the old state is worked out, and the rest starts empty. Two things cannot be: how often a user had an
-item, which starts at once, and the full width of a supplied vector, of which format 1 has 31 dimensions.
+What follows from the old state is worked out, and the rest starts empty. Three things cannot be: how often a user had
+an item, which starts at once; the full width of a supplied vector, of which format 1 has 31 dimensions; and features as
+they were given, of which it has tokens and hashes.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from freshrecall.state.tables.arrays import Array, record
 
 _TICK, _WIDTH, _LANES, _HALF_LIVES, _POSTINGS, _CODE_LEVELS = 1024, 32, 16, 10, 256, 127
 _ITEM_BITS, _LEVEL_MASK = 26, 63 << 26  # of a history's entry
+_STRENGTH_UP_TO = (26, 30, 34, 37, 40, 44)  # the last old level of each strength; 32 weighed 1, and 4 more doubled that
+_CLICK, _OTHER, _PURCHASE, _LEVEL_OF_ONE, _LEVEL_OF_THREE = 1, 3, 7, 32, 38
 _USUAL_LOG_PAUSE = 13.0  # about 8 seconds
 _SPAN, _USAGE = record(start="i8", size="i4", room="i4"), record(end="i8", held="i8", cells="i8")
 _STAND_IN = re.compile(rb"=v\d+_(0[01])+$")  # a token made from the signs of a supplied vector
@@ -31,7 +34,10 @@ _CLOCK = record(
 )
 _USER = record(last_tick="i8", ms="i8", activity="f4", visits="i4")
 _ITEM = record(
-    clicks="i8", expires="i8", last_tick="u4", repeats="u4", streak="u2", hidden="?", deleted="?", catalogued="?"
+    **dict.fromkeys(("clicks", "expires", "edited"), "i8"),
+    **dict.fromkeys(("last_tick", "repeats"), "u4"),
+    streak="u2",
+    **dict.fromkeys(("hidden", "deleted", "catalogued"), "?"),
 )
 _REPEAT = record(item="i4", count="i4", recent="f4", first_seconds="u4")
 _BUFFERED = record(
@@ -46,8 +52,8 @@ _BUFFERED = record(
 _PROGRESS = record(stored="i8", waiting="i8", batches="i8", temperature_gradient="f8", live_step="i8", catalogue="i8")
 
 
-def extend_arrays(arrays: LazyArrays, channels: list[str]) -> None:
-    _extend_store(arrays)
+def extend_arrays(arrays: LazyArrays, channels: list[str], own_weights: bool) -> None:
+    _extend_store(arrays, own_weights)
     _put_zeros(arrays, "first_blend.inputs", "S128", 0)
     meta = record(hot="i8", mean_probability="f8", clicks="i8")
     convert(arrays, "trending.meta", "trending.meta", lambda old: _widened(old, meta, clicks=arrays["clock"]["steps"]))
@@ -94,7 +100,7 @@ def _cells_by_row(spans: Array) -> tuple[Array, Array]:
     return rows, np.arange(len(rows)) + (spans["start"] - (sizes.cumsum() - sizes))[rows]
 
 
-def _extend_store(arrays: LazyArrays) -> None:
+def _extend_store(arrays: LazyArrays, own_weights: bool) -> None:
     def clock(old: Array) -> Array:
         times = dict.fromkeys(("present_ms", "site_ms"), old["ms"])
         counts = {"tick": old["seq"] // _TICK + 1, "live_steps": old["steps"], "witnesses": old["events"]}
@@ -104,12 +110,21 @@ def _extend_store(arrays: LazyArrays) -> None:
         described = (arrays["item_tokens.spans"]["size"] > 0) | (arrays["facets.spans"]["size"] > 0)
         return _widened(old, _ITEM, catalogued=described | old["hidden"] | old["deleted"] | (old["expires"] > 0))
 
+    def with_kinds(cells: Array) -> Array:
+        """Format 1 has only weights. With the built-in ones, a purchase can be told by its own."""
+        old = np.arange(64)
+        kinds = np.where(old == _LEVEL_OF_ONE, _CLICK, _OTHER)
+        kinds[_LEVEL_OF_THREE] = _OTHER if own_weights else _PURCHASE
+        levels = (8 * (np.searchsorted(_STRENGTH_UP_TO, old) + 1) + kinds) * (old > 0)
+        converted: Array = cells & ~_LEVEL_MASK | levels[(cells & _LEVEL_MASK) >> _ITEM_BITS] << _ITEM_BITS
+        return converted
+
     def muted(cells: Array) -> Array:
         """A disliked item is no seed."""
         (users, places), seen_spans = _cells_by_row(arrays["disliked.spans"]), arrays["seen.spans"].copy()
         disliked = users << _ITEM_BITS | arrays["disliked.cells"][places] % (1 << _ITEM_BITS)
         seen_spans["size"] *= arrays["disliked.spans"]["size"] > 0
-        (users, places), cells = _cells_by_row(seen_spans), cells.copy()
+        (users, places), cells = _cells_by_row(seen_spans), with_kinds(cells)
         cells[places[np.isin(users << _ITEM_BITS | cells[places] % (1 << _ITEM_BITS), disliked)]] &= ~_LEVEL_MASK
         return cells
 
@@ -119,7 +134,16 @@ def _extend_store(arrays: LazyArrays) -> None:
     convert(arrays, "seen.cells", "seen.cells", muted)
     _put_zeros(arrays, "items.suspects", np.int32, 64)
     _put_zeros(arrays, "users.contexts", np.uint16, 0, 16)
-    _put_ragged(arrays, "repeats", lambda: (np.zeros(0, np.int64), np.zeros(0, _REPEAT)))
+    _put_zeros(arrays, "guests.counts", arrays["users.counts"].dtype, 1)
+    for name, dtype in (("guests.free", np.int32), ("guests.owners", np.int32), ("guests.ticks", np.int64)):
+        _put_zeros(arrays, name, dtype, 0)
+    texts = dict.fromkeys(("items.described", "users.described", "guests.ids"), np.dtype(np.uint8))
+    for name, cell in ({"repeats": _REPEAT, "guests.of_user": np.dtype(np.int32)} | texts).items():
+        _put_ragged(arrays, name, partial(_no_rows, cell))
+
+
+def _no_rows(cell: DTypeLike) -> tuple[Array, Array]:
+    return np.zeros(0, np.int64), np.zeros(0, cell)
 
 
 def _extend_embedding_model(arrays: LazyArrays, name: str) -> None:

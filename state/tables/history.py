@@ -180,6 +180,6 @@ def drop_items(history: Ragged, users: int, dropped: Array) -> None:
         resize(history, user, size, 0)
 
 
-def unpack(entries: Array) -> tuple[Array, Array]:
-    """The entries' items and epoch seconds."""
-    return entries & _ITEM_MASK, (entries >> _SECONDS_SHIFT) & _SECONDS_MASK
+def unpack(entries: Array) -> tuple[Array, Array, Array]:
+    """The entries' items, levels and epoch seconds."""
+    return entries & _ITEM_MASK, (entries >> _LEVEL_SHIFT) & MAX_LEVEL, (entries >> _SECONDS_SHIFT) & _SECONDS_MASK

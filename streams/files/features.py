@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from freshrecall.models.records import ItemRecord, UserRecord
+from freshrecall.models.records import ItemRecord, UserRecord, feature_name
 from freshrecall.streams.files import cells
 from freshrecall.streams.files.columns import ColumnMapping, FileOptions
 from freshrecall.streams.files.tables import Batch, Chunk, RecordStream, Table, listed
@@ -19,7 +19,7 @@ from freshrecall.streams.files.times import time_parser
 from freshrecall.streams.wire.changes import ITEM_FIELDS, check_change
 from freshrecall.streams.wire.decoder import Record, Reject
 from freshrecall.streams.wire.types import BadRecord
-from freshrecall.streams.wire.values import Faults, each, feature_name, shown
+from freshrecall.streams.wire.values import Faults, each, shown
 
 UNIT = re.compile(
     rf"[(\[]?(in )?([{cells.CURRENCIES}%]|{cells.CURRENCY_CODES}|euros?|dollars?|cents?|[kmc]?[gml]|"

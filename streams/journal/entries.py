@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from freshrecall.models.records import Change, Events, ItemRecord, record_count
+from freshrecall.models.records import Change, Events, ItemRecord, Merge, record_count
 from freshrecall.models.settings import ModelSettings
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.storage.migrations import migrated_entry
@@ -179,9 +179,9 @@ def _damage(block: Block) -> str | None:
     for record in block.records:
         if not isinstance(record, Events):
             changed.append(record.item if isinstance(record, ItemRecord) else record.user)
+            changed += [record.guest] if isinstance(record, Merge) else []
             continue
-        columns = record.items, record.kinds, record.ts, record.ids, record.each_context(), record.each_value()
-        if set(map(len, columns)) != {len(record)}:
+        if not record.is_even():
             return "the columns of its events differ in length"
         id_column(record.users, "user", faults)
         id_column(record.items, "item", faults)

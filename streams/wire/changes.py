@@ -67,7 +67,7 @@ def _with_loose_fields(fields: Mapping[str, Any], name: str) -> Mapping[str, Any
         own = [one for one in _FIELDS_BY_VALUE.get(type(value), ()) if one in _OWN_FIELDS[name]]
         if own and (meant := nearest(field, own, _MISSPELT_FIELD_RATIO)):
             raise BadRecord("wrong_type", f"did you mean `{meant}`? If `{field}` is a feature, put it in `features`")
-    sets_flag = name == "item" and "type" in fields and not fields.keys().isdisjoint(ITEM_FIELDS)
+    sets_flag = name == "item" and not fields.keys().isdisjoint(ITEM_FIELDS)
     partial = fields.get("features") is None and (sets_flag or fields.get("patch") is not None)
     target = "patch" if partial else "features"
     given = fields.get(target)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
-from freshrecall.models.records import MAX_FEATURES, MAX_ID_BYTES, MAX_VECTOR, Features, Patch, Scalar
+from freshrecall.models.records import MAX_FEATURES, MAX_ID_BYTES, MAX_VECTOR, Features, Patch, Scalar, feature_name
 from freshrecall.streams.wire.types import MAX_KIND_BYTES, MAX_NESTING, MAX_VALUES, BadRecord, Cause
 
 T = TypeVar("T")
@@ -189,11 +189,6 @@ def value_column(column: list[Any], name: str, faults: Faults) -> list[float]:
         return []
     values = each(column, lambda value: event_value(value, name), 1.0, faults)
     return values if values.count(1.0) < len(values) else []
-
-
-def feature_name(name: str) -> str:
-    """`Release Year` and `release_year` name one feature, in records and in filters. camelCase stays as it is."""
-    return name if name[:1].islower() and " " not in name else "_".join(name.lower().split())
 
 
 def flat_features(given: Mapping[str, Any]) -> Features:

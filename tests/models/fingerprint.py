@@ -8,7 +8,7 @@ import numpy as np
 
 from freshrecall.models.channel_names import BUILT_IN
 from freshrecall.models.version import MODEL_VERSION
-from freshrecall.ops.testing.engines import TIGHT, engine_with, feed, mixed_records
+from freshrecall.ops.testing.engines import TIGHT, engine_with, every_record, feed
 from freshrecall.state.storage.saved import FORMAT_VERSION
 from freshrecall.state.tables.inventory import digest_of, owner_of
 
@@ -18,7 +18,7 @@ RECORDED = Path(__file__).with_suffix(".json")
 def fingerprint():
     """Sums, not a digest: the last bits depend on the machine's maths library."""
     engine, sums = engine_with(*BUILT_IN, **TIGHT), Counter()
-    feed(engine, mixed_records(0, 1100))
+    feed(engine, every_record(0, 1100))
     for name, array in engine.arrays().items():
         for values in [array[field] for field in array.dtype.names] if array.dtype.names else [array]:
             if values.dtype.kind == "f":

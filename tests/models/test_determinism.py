@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from freshrecall.models.channel_names import CHANNEL_NAMES
 from freshrecall.models.records import Request
 from freshrecall.models.settings import Profile
-from freshrecall.ops.testing.engines import TIGHT, ask, differing_arrays, engine_with, feed, mixed_records
+from freshrecall.ops.testing.engines import TIGHT, ask, differing_arrays, engine_with, every_record, feed
 
-RECORDS = mixed_records(0, 4500)
+RECORDS = every_record(0, 4500)
 
 
 @pytest.fixture(scope="module")

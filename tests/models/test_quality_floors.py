@@ -49,7 +49,7 @@ def test_live_recall_agrees_with_asking_from_outside(simulated):
     coming, hits = shop.events(2000), []
     engine.take_trials()
     for n, (user, item, kind) in enumerate(zip(coming.users, coming.items, coming.kinds, strict=True)):
-        seen = {entry.item for entry in engine.history(user, 10_000) if entry.kind == "positive"}
+        seen = {entry.item for entry in engine.history(user, 10_000) if entry.kind != "impression"}
         if seen and item not in seen and kind not in ("impression", "dislike"):
             hits.append(item in ask(engine, user, ts=coming.ts[n]).items[:20])
         engine.learn(coming[n : n + 1])

@@ -14,6 +14,7 @@ from collections import Counter
 import msgspec
 from confluent_kafka import Message
 
+from freshrecall.models.filter_language import OPERATORS, REFERENCES
 from freshrecall.models.records import MAX_FEATURES, MAX_ID_BYTES, MAX_VECTOR, Request, RequestError
 from freshrecall.models.settings import DEFAULT_CHANNELS, ModelSettings, Profile
 from freshrecall.state.errors import FreshrecallError
@@ -32,7 +33,7 @@ CAPS = {"max_users": 64, "max_items": 128, "max_features": 512, "max_history": 1
 PROFILES = [Profile(), Profile(repeat_after=0, rest_after=1, max_per_category=1, new_items=1)]
 NUMBERS = [0, -1, 1, 255, 2**31, 2**32 + 1, 10**14, 2**63 - 1, -(2**63), 2**64 - 1, 0.5, -0.0, 5e-324, 1e39, 1e308]
 TEXTS = ["", " ", "\0", "a\0b", "é靴𠀀", "7", "1e9", "nan", "x" * MAX_ID_BYTES, "𠀀" * MAX_ID_BYTES, "two words " * 500]
-KINDS = ["click", "purchase", "impression", "dislike", "other"]
+KINDS = ["click", "purchase", "impression", "dislike", "other", "refund", "seen", "ignore"]
 NAMES = ["category", "price", "title", "embedding", "k" * 400, "", "a.b"]
 HEADER_BYTES = len(journal.MAGIC) + 1
 
@@ -78,11 +79,17 @@ class Wild(random.Random):
         match self.randrange(10):
             case 0 | 1:
                 flags = self.some(hidden=self.flag, deleted=self.flag, expires=self.time)
-                return {"type": "item", "item": item, "features": self.features(), **flags}
+                return {"type": "item", "item": item, self.choice(["features", "patch"]): self.features(), **flags}
             case 2:
-                return {"type": self.choice(["user", "user", "forget"]), "user": user, "features": self.features()}
-        more = self.some(id=lambda: self.name("e"), context=self.features)
+                fields = {"from": self.name("u"), self.choice(["features", "patch"]): self.features()}
+                return {"type": self.choice(["user", "merge", "forget"]), "user": user, **fields}
+        more = self.some(id=lambda: self.name("e"), context=self.features, value=self.scalar)
         return {"user": user, "item": item, "kind": self.choice(KINDS), "ts": self.time(), **more}
+
+    def filter(self):
+        operand = self.choice([self.value(), {self.choice(REFERENCES): self.choice([*NAMES, self.scalar()])}])
+        rule = {self.choice(NAMES): self.choice([operand, {self.choice(OPERATORS): operand}])}
+        return {"$or": [rule, self.filter()]} if self.flag() else rule
 
     def request(self):
         def items():
@@ -95,7 +102,9 @@ class Wild(random.Random):
             ordered=self.flag,
             only_seen=self.flag,
             context=self.features,
-            filter=lambda: {self.choice(NAMES): self.value()},
+            filter=self.filter,
+            explain=self.flag,
+            relation=lambda: self.choice([None, None, "alike", "together"]),
             k=lambda: self.choice([1, 1000, self.scalar()]),
             channels=lambda: self.sample(DEFAULT_CHANNELS, self.randrange(3)),
             ts=self.time,

@@ -13,7 +13,7 @@ import numpy as np
 from freshrecall.models.ann.index import CODE_LEVELS
 from freshrecall.models.nn.embeddings import WIDTH
 from freshrecall.models.records import MAX_VECTOR
-from freshrecall.models.store.features import facet_name
+from freshrecall.models.store.facets import facet_name
 from freshrecall.state.jit.kernel import f32, inlined, kernel
 from freshrecall.state.jit.simd import LANES, broadcast, fma, load, reduce_sum, store
 from freshrecall.state.tables.arrays import Array, zeros

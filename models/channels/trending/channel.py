@@ -40,6 +40,7 @@ _FIRST_ENTRY_LANE, _ENTRY_LANES = HALF_LIVES_MS.index(_ENTRY_HALF_LIVES_MS[0]), 
 _HOT = 512  # items kept ready for proposing
 _MAX_HOT = _HOT + _HOT // 2  # that gather before the least popular are dropped
 _ENOUGH_HOT = _HOT // 4  # if this many are eligible, the rest of the catalogue is not read
+_FEW_PASSING = 1024
 _PREFETCH_AHEAD = 8
 
 _score_items = pinned(score_items)
@@ -134,6 +135,12 @@ def _describe(
     _describe_entries(entries, pool, ms, step, buffer, inputs)
 
 
+def _others_make_up(search: Search) -> bool:
+    """Whether a filter passes too many items to score them all, for a list that other channels fill."""
+    rules, query = search.inlet.eligibility.rules[0], search.pool.query[0]
+    return bool(rules["filtered"] and rules["passing"] > _FEW_PASSING and query["depth"] and not query["thorough"])
+
+
 def _in_minutes(half_lives_ms: tuple[int, ...]) -> tuple[str, ...]:
     return tuple(f"{ms // MINUTE_MS}_minutes" for ms in half_lives_ms)
 
@@ -171,7 +178,8 @@ class Trending(Channel):
 
     def propose(self, search: Search, count: int) -> None:
         """Offers hot items, and turns to the whole catalogue only if too few of them are eligible."""
-        if count and self._offer_hot(search.inlet, search.scratch, count) < min(count, _ENOUGH_HOT):
+        short = count and self._offer_hot(search.inlet, search.scratch, count) < min(count, _ENOUGH_HOT)
+        if short and not _others_make_up(search):
             items, scores = search.scratch.items, search.scratch.scores
             size = all_eligible(search.inlet.eligibility, self.store.clock["top_item"], len(items), items)
             self.score(items, size, scores)

@@ -70,5 +70,5 @@ def test_models_ignore_a_filter_only_feature_and_filters_use_it():
         features = [{"colour": f"c{n % 5}", "seller": sellers[n % 2], "stock": [0.5 + n] * 9} for n in range(40)]
         engine.change([ItemRecord(f"i{n}", one) for n, one in enumerate(features)])
         engine.learn(events(*((f"u{n // 4}", f"i{n * 7 % 40}") for n in range(200))))
-    assert differing_arrays(*engines) == ["facets.cells"]
+    assert differing_arrays(*engines) == ["facets.cells", "items.described.cells"]
     assert sorted(ask(engines[0], "new", filter={"seller": "x"}).items) == sorted(f"i{n}" for n in range(0, 40, 2))

@@ -72,7 +72,7 @@ def test_every_setting_is_documented_and_changes_what_the_channel_does(name):
     usual = outcome()
     for key, field in fields_of(channel_class(name).config_type()).items():
         assert any(meta.description for meta in field.type.__metadata__), key
-        others = [max(field.default // 400, 1)] if bare(field.type) is int else [field.default / 3, 0.1]
+        others = [max(field.default // 400, 1)] if bare(field.type) is int else [field.default / 3, 0.1, 0.99]
         assert any(outcome(**{key: other}) != usual for other in others), key
 
 

@@ -16,7 +16,7 @@ def enter(rows, item: int, seconds: int, may_tie: bool):
 
 def visits(rows):
     found = []
-    for entry, item, seconds in zip(read_row(rows, 0), *history.unpack(read_row(rows, 0)), strict=True):
+    for entry, item, _, seconds in zip(read_row(rows, 0), *history.unpack(read_row(rows, 0)), strict=True):
         if not entry & TIE:
             found.append((seconds, set()))
         assert found[-1][0] == seconds

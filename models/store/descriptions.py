@@ -1,0 +1,72 @@
+"""Items' or users' features as they were given, for patches, for filters' references, and for people to read."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from freshrecall.models.records import Features, Patch
+from freshrecall.models.store.features import is_embedding
+from freshrecall.state.jit.kernel import pinned
+from freshrecall.state.tables.arrays import zeros
+from freshrecall.state.tables.ids import IdTable
+from freshrecall.state.tables.ragged import Ragged, read_row, set_row
+
+ITEM_BYTES, USER_BYTES = 16_384, 4096  # the most that is kept. The longest values give way
+_SCALE_BYTES = 8
+
+_set_row = pinned(set_row)
+
+
+class Description(NamedTuple):
+    features: Features
+    whole: bool  # False if the models and filters have had more than these
+
+
+def _packed(value: object) -> object:
+    """An embedding takes two bytes a number."""
+    if not (isinstance(value, list) and is_embedding(value)):
+        return value
+    numbers = np.array(value, np.float64)
+    scale = np.abs(numbers).max() or np.float64(1)
+    return msgspec.msgpack.Ext(0, scale.tobytes() + (numbers / scale).astype(np.float16).tobytes())
+
+
+def _unpacked(_: int, data: memoryview) -> list[float]:
+    scale, numbers = np.frombuffer(data[:_SCALE_BYTES]), np.frombuffer(data[_SCALE_BYTES:], np.float16)
+    vector: list[float] = (scale * numbers).tolist()
+    return vector
+
+
+_encode, _decode = msgspec.msgpack.Encoder(order="sorted").encode, msgspec.msgpack.Decoder(ext_hook=_unpacked).decode
+
+
+def patched(features: Features, patch: Patch) -> Features:
+    below = tuple(f"{name}." for name, value in patch.items() if value is None)
+    kept: Patch = {name: value for name, value in features.items() if not name.startswith(below)}
+    return {name: value for name, value in (kept | patch).items() if value is not None}
+
+
+class Descriptions:
+    def __init__(self, table: IdTable, name: str, most: int, parsed: Ragged) -> None:
+        self._rows, self._most = table.ragged(name, np.uint8, table.capacity * most), most
+        self._scratch, self._parsed = zeros(most, np.uint8), parsed.spans["size"]
+
+    def get(self, row: int) -> Description:
+        """A row of format 1 has facets or tokens, and no description."""
+        stored = read_row(self._rows, row)
+        return Description(*_decode(stored.data)) if len(stored) else Description({}, not self._parsed[row])
+
+    def put(self, row: int, description: Description) -> None:
+        packed = {name: _packed(value) for name, value in description.features.items()}
+        data = _encode((packed, description.whole))
+        if (excess := len(data) - self._most) > 0:
+            for size, name in sorted(((len(_encode(pair)) - 1, pair[0]) for pair in packed.items()), reverse=True):
+                if excess > 0:
+                    excess -= size
+                    del packed[name]
+            data = _encode((packed, False))
+        self._scratch.data[: len(data)] = data
+        _set_row(self._rows, row, self._scratch[: len(data)])
