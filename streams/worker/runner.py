@@ -19,7 +19,7 @@ from freshrecall.state.storage.backups import Backups
 from freshrecall.state.storage.checkpoints import Checkpoints
 from freshrecall.state.storage.saved import Saved
 from freshrecall.streams.intake.link import IntakeLink
-from freshrecall.streams.journal.differences import differences
+from freshrecall.streams.journal.differences import differences, only_defaults_moved
 from freshrecall.streams.journal.entries import Configure, Rewind
 from freshrecall.streams.journal.joining import Origins
 from freshrecall.streams.journal.replica import BadEntry, Replica
@@ -128,7 +128,7 @@ class Runner:
         replica, mine = pipeline.replica, with_versions(self._settings.model)
         if self._context.stopping or not (change := differences(replica.engine.settings, mine)):
             return
-        if not self._context.change_settings:
+        if not (self._context.change_settings or only_defaults_moved(replica.engine.settings, mine)):
             raise FreshrecallError(
                 f"This worker's model settings differ from the deployment's ({change}). Use the deployment's, or "
                 "start one worker with --change-settings to change them on all workers and keep what was learned"

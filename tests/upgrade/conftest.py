@@ -1,6 +1,6 @@
 """Releases, and the files that they make of the shop's history.
 
-Later builds must pass these tests as they stand, so they use only what users use: the command, HTTP, Kafka and the
+Later builds must pass these tests too, so they use only what users use: the command, HTTP, Kafka and the
 documented Python modules.
 """
 

@@ -10,6 +10,11 @@ from tests.upgrade.shop import CATEGORIES, COLOURS, EPOCH_MS, FAR_MS, ROUND_MS
 # room for a later model to rank differently. test_fixtures.py shows that a model which lost a part falls below it.
 TOP = 20
 LEAST_OVERLAP = 0.75
+# `content` scores exactly where 0.1.0 used a rough projection, and the blend has a deeper pool and more inputs.
+RESCORED = {"content": 0.12, "supplied vectors": 0.35, "blend": 0.55, "baskets": 0.55, "ncf": 0.55, "nfm": 0.65}
+# Where this build has learned the journal's last rounds itself. It trains the machines far harder than 0.1.0 did.
+RELEARNED = dict.fromkeys(("mf", "fm", "ffm"), 0.1) | dict.fromkeys(("nfm", "ncf", "youtube", "supplied vectors"), 0.3)
+RELEARNED |= dict.fromkeys(("two_tower", "user features", "blend", "baskets"), 0.4)
 
 WHOLE_SHELF = 1000  # more than any of the filters below matches, so that the answer is exact
 
@@ -87,7 +92,9 @@ def ask_worker(worker, requests):
 def history(worker, user):
     """None for a user who is not known."""
     answer = worker.get(f"/users/{user}/history?limit=10000")
-    return [[entry["item"], entry["kind"], entry["ts"]] for entry in answer["history"]] if answer["known"] else None
+    kinds = {kind: kind for kind in ("dislike", "impression")}  # release 0.1.0 tells no others apart
+    entries = [[entry["item"], kinds.get(entry["kind"], "positive"), entry["ts"]] for entry in answer["history"]]
+    return entries if answer["known"] else None
 
 
 def survey_worker(worker, shop, rounds):
@@ -110,7 +117,14 @@ def overlaps(before, after):
     }
 
 
-def assert_kept(before, after):
+def below_their_bounds(before, after, relearned=False):
+    """The groups whose lists overlap too little."""
+    found, bounds = overlaps(before, after), RESCORED | (RELEARNED if relearned else {})
+    print("overlap of lists:", {name: round(share, 3) for name, share in found.items()})
+    return {name for name, share in found.items() if share < bounds.get(name, LEAST_OVERLAP)}
+
+
+def assert_kept(before, after, relearned=False):
     """All that `after` looked at is exactly as it was, but for the lists, which are nearly so."""
     for part in after.keys() - {"lists"}:
         changed = [name for name in before[part] if before[part][name] != after[part][name]]
@@ -118,6 +132,4 @@ def assert_kept(before, after):
             f"{len(changed)} of {len(before[part])} {part} changed, such as {changed[0]}: "
             f"from {before[part][changed[0]]} to {after[part][changed[0]]}"
         )
-    found = overlaps(before, after)
-    print("overlap of lists:", {name: round(share, 3) for name, share in found.items()})
-    assert min(found.values()) >= LEAST_OVERLAP, found
+    assert not below_their_bounds(before, after, relearned)

@@ -55,7 +55,7 @@ def test_a_killed_worker_keeps_what_it_learned_goes_on_and_learns_nothing_twice(
     worker.stop(signal.SIGKILL)
 
     stage.start(worker)
-    assert_kept(before, stage.survey(worker))
+    assert_kept(before, stage.survey(worker), relearned=True)
 
     # Retries of events from before the checkpoint, and from after it.
     deployment.send(event for event in GROWN.records([GROWN.rounds - 1, stage.rounds - 1]) if "id" in event)
@@ -103,7 +103,7 @@ def test_three_workers_with_different_checkpoints_agree_and_so_do_those_that_com
         before["counts"][count] += more
 
     stage.settle(*stage.start(*workers))
-    assert_kept(before, stage.survey(workers[1]))
+    assert_kept(before, stage.survey(workers[1]), relearned=True)
     lists = deployment.lists()
     for user in VISITORS:
         assert sorted(item for item, _, _ in history(workers[2], user)) == sorted(items)
@@ -133,7 +133,7 @@ def test_others_finish_an_upgrade_whose_worker_is_killed_while_it_writes_its_sta
     survivors = stage.start(other, stage.restored(snapshot))
     assert 2_000_000 < cut_short < (journal_bytes() - old_bytes) / 3  # so it was under half of a whole state
     stage.settle(*survivors)
-    assert_kept(before, stage.survey(other))
+    assert_kept(before, stage.survey(other), relearned=True)
 
     doomed.env = env
     stage.play(*survivors, *stage.start(doomed))

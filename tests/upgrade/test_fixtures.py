@@ -6,7 +6,7 @@ import pytest
 
 from freshrecall.ops.notebook import Recommender
 from tests.upgrade.shop import CATEGORIES, DELETED, EXPIRED, EXPIRING, GROWN, HIDDEN, RETRIES
-from tests.upgrade.survey import LEAST_OVERLAP, TOP, WHOLE_SHELF, newcomers, overlaps, survey_recommender
+from tests.upgrade.survey import TOP, WHOLE_SHELF, below_their_bounds, newcomers, survey_recommender
 
 pytestmark = pytest.mark.slow
 
@@ -54,9 +54,7 @@ def test_the_release_evicted_items_and_withholds_withdrawn_ones(stored):
 
 
 def groups_that_fail(stored, recommender):
-    found = overlaps(stored.survey, survey_recommender(recommender, stored.shop, stored.shop.rounds))
-    print("overlap of lists:", {name: round(share, 3) for name, share in found.items()})
-    return {name for name, share in found.items() if share < LEAST_OVERLAP}
+    return below_their_bounds(stored.survey, survey_recommender(recommender, stored.shop, stored.shop.rounds))
 
 
 def test_the_bound_fails_for_every_channel_that_lost_its_state_though_histories_and_features_stay(stored, tmp_path):

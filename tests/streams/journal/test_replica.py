@@ -5,6 +5,7 @@ import pytest
 
 from freshrecall.models.records import Events
 from freshrecall.models.settings import ModelSettings
+from freshrecall.streams.journal.differences import only_defaults_moved
 from freshrecall.streams.journal.entries import Block, Configure, Read, Rewind, Skip, Span, Unreadable, Without
 from freshrecall.streams.journal.header import Corrections, StateHeader
 from freshrecall.streams.journal.replica import BadEntry, Replica
@@ -41,3 +42,18 @@ def test_a_rewind_is_an_obstacle_unless_it_would_undo_an_earlier_one():
     replica = replica_with(rewinds=["old"])
     replica.apply(journal(block(0), unaware, block(1), aware, block(2)))
     assert (replica.position, replica.engine.seq, replica.obstacle) == (3, 2, aware)
+
+
+@pytest.mark.parametrize(
+    ("inherited", "mine", "moves"),
+    [
+        (True, {}, True),
+        (True, {"channels": ("itemcf", "two_tower", "content", "trending")}, True),
+        (True, {"channels": ("itemcf",)}, False),
+        (True, {"seed": 1}, False),
+        (False, {}, False),
+    ],
+)
+def test_only_an_earlier_releases_defaults_move_to_todays_unasked(inherited, mine, moves):
+    old = ModelSettings(channels=("trending", "itemcf", "two_tower", "content"), subsample=1e-3, inherited=inherited)
+    assert only_defaults_moved(old, ModelSettings(**mine)) == moves
