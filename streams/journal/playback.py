@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec import structs
 
 from freshrecall.models.records import Events, Request
 from freshrecall.models.settings import ModelSettings
+from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.journal.header import StateHeader, open_state
 from freshrecall.streams.wire.decoder import Record
 
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def apply_changes(engine: Engine, records: Iterable[Record]) -> Iterator[Events | Request]:
-    """Applies item, user and forget records as it goes, and hands the others to the caller."""
+    """Applies all records but events and requests as it goes, and hands those to the caller."""
     for is_change, group in groupby(records, lambda record: not isinstance(record, Events | Request)):
         run: Any = group
         if is_change:
@@ -48,3 +50,18 @@ def resumed(saved: Saved, settings: ModelSettings) -> Engine:
     if settings == ModelSettings():
         return Engine(header.settings, arrays)
     return Engine(structs.replace(settings, channel_versions=header.settings.channel_versions), arrays)
+
+
+def stored_engine(path: Path, settings: ModelSettings) -> Engine:
+    """From a snapshot, or a data folder that no worker has open."""
+    from freshrecall.state.storage.checkpoints import Checkpoints
+    from freshrecall.state.storage.snapshots import read_snapshot
+
+    if (path / "checkpoints").is_dir():
+        with Checkpoints(path) as store:
+            engine = store.load(lambda saved: resumed(saved, settings))
+    else:
+        engine = resumed(read_snapshot(path), settings) if path.is_file() else None
+    if engine is None:
+        raise FreshrecallError(f"{path} is neither a snapshot nor a data folder with a checkpoint")
+    return engine

@@ -137,7 +137,7 @@ class Replica:
             case Skip() if not corrections.skipped.issuperset(entry.positions):
                 self.obstacle = entry
             case Rewind() if entry.writer in corrections.rewinds:
-                corrections.outdated_below = self.engine.seq + self._seq_shift
+                corrections.outdated_below = self.engine.seq + self.seq_shift
                 self.excluded = [(end, without) for end, without in self.excluded if end > read.position]
             case Rewind() if entry.earlier == corrections.rewinds:
                 self.obstacle = entry
@@ -175,12 +175,12 @@ class Replica:
             self._reach(blocks[-1][0])
 
     @property
-    def _seq_shift(self) -> int:
+    def seq_shift(self) -> int:
         return self.corrections.left_out + len(self.corrections.rewinds)
 
     def numbered(self, lists: list[CandidateList]) -> list[CandidateList]:
         """Call it under `lock`. A rewind lowers the engine's `seq`, but rankers keep the list with the higher one."""
-        if shift := self._seq_shift:
+        if shift := self.seq_shift:
             for candidates in lists:
                 candidates.seq += shift
         return lists

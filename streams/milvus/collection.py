@@ -5,6 +5,7 @@ from __future__ import annotations
 import secrets
 from typing import Any
 
+import msgspec
 import numpy as np
 from pymilvus import DataType, MilvusException
 from xxhash import xxh3_64_intdigest
@@ -20,14 +21,14 @@ HNSW = {"M": 16, "efConstruction": 200}  # it keeps vectors whole; a server's AU
 class Collection:
     """Each row names the run of the writer that wrote it, so rows left by earlier runs can be found and removed."""
 
-    def __init__(self, client: Any, name: str, dimensions: int, lite: bool) -> None:
-        self._client, self._name, self._dimensions = client, name, dimensions
+    def __init__(self, client: Any, name: str, dimensions: int, lite: bool, features: bool = False) -> None:
+        self._client, self._name, self._dimensions, self._features = client, name, dimensions, features
         # In Milvus Lite an insert overwrites, at half the cost of an upsert. In a server it would add a row.
         self._upsert = client.insert if lite else client.upsert
         self._writer = secrets.randbits(62)
-        self._written: dict[str, int] = {}  # item -> hash of its vector
+        self._written: dict[str, int] = {}  # item -> hash of its row
         self._stale_deleted = False  # until then, a row that is not in `_written` may still exist
-        if client.has_collection(name) and self._stored_dimensions() != dimensions:
+        if client.has_collection(name) and self._stored_shape() != (dimensions, features):
             client.drop_collection(name)
         if not client.has_collection(name):
             self._create("FLAT" if lite else "HNSW")
@@ -44,11 +45,12 @@ class Collection:
         if removed:
             self._client.delete(self._name, **self._naming(removed))
         rows = []
-        for item, vector, good in zip(batch.items, vectors, finite, strict=True):
-            digest = xxh3_64_intdigest(vector.data)
+        for n, (item, vector, good) in enumerate(zip(batch.items, vectors, finite, strict=True)):
+            more = {"features": batch.features[n]} if self._features else {}
+            digest = xxh3_64_intdigest(vector.tobytes() + msgspec.msgpack.encode(more))
             if good and self._written.get(item) != digest:
                 self._written[item] = digest
-                rows.append({"item": item, "vector": vector.tolist(), "writer": self._writer})
+                rows.append({"item": item, "vector": vector.tolist(), "writer": self._writer} | more)
         if rows:
             self._upsert(self._name, rows)
         return len(rows), len(removed)
@@ -84,17 +86,20 @@ class Collection:
         (row,) = self._client.query(self._name, condition, output_fields=["count(*)"], consistency_level="Strong")
         return int(row["count(*)"])
 
-    def _stored_dimensions(self) -> int:
+    def _stored_shape(self) -> tuple[int, bool]:
+        """Its dimensions, and whether it has features."""
         fields = {field["name"]: field for field in self._client.describe_collection(self._name)["fields"]}
-        if set(fields) != {"item", "vector", "writer"}:
+        if set(fields) - {"features"} != {"item", "vector", "writer"}:
             raise MilvusError(f"the collection {self._name} is not freshrecall's. Remove it, or use another --prefix")
-        return int(fields["vector"]["params"]["dim"])
+        return int(fields["vector"]["params"]["dim"]), "features" in fields
 
     def _create(self, index_type: str) -> None:
         schema = self._client.create_schema()
         schema.add_field("item", DataType.VARCHAR, is_primary=True, max_length=MAX_ID_BYTES)
         schema.add_field("vector", DataType.FLOAT_VECTOR, dim=self._dimensions)
         schema.add_field("writer", DataType.INT64)
+        if self._features:
+            schema.add_field("features", DataType.JSON)
         index = self._client.prepare_index_params()
         index.add_index("vector", index_type=index_type, metric_type="IP", params=HNSW if index_type == "HNSW" else {})
         self._client.create_collection(self._name, schema=schema, index_params=index)

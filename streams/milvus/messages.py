@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from msgspec import Struct
 
 from freshrecall.state.errors import FreshrecallError
@@ -22,6 +24,7 @@ class Write(Struct, tag=True):
     items: list[str]
     vectors: bytes  # float32 rows
     removed: list[str]
+    features: list[dict[str, Any]] = []  # of `items`, if the settings name any
 
 
 class DeleteStale(Struct, tag=True):

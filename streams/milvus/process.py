@@ -28,8 +28,8 @@ def connect(command: Connect) -> tuple[dict[str, Collection], int]:
         port = start_lite(command.folder, settings.port or (command.last_port if is_free(command.last_port) else 0))
     uri = settings.uri or f"http://{LOOPBACK}:{port}"
     client = MilvusClient(uri, token=settings.token or "", timeout=settings.timeout)
-    lite = settings.uri is None
-    return {name: Collection(client, name, size, lite) for name, size in command.dimensions.items()}, port
+    lite, features = settings.uri is None, bool(settings.features)
+    return {name: Collection(client, name, size, lite, features) for name, size in command.dimensions.items()}, port
 
 
 def read_commands(parent: Parent[MilvusCommand], commands: queue.SimpleQueue[MilvusCommand]) -> None:

@@ -190,6 +190,7 @@ class MilvusPublisher:
         collection, taken_at = self._status.collections[channel], time.monotonic()
         with self._lock:
             changes = self._engine.changed_vectors(channel, BATCH_ROWS, now_ms())
+            features = self._engine.features(changes.items, names) if (names := self._settings.features) else []
             # A short batch means that no more changes wait. The first pass cannot trust that: its batches include
             # unused rows, which give nothing, and ending it early would delete rows that are still to be written.
             drained = progress.complete and len(changes.items) + len(changes.removed) < BATCH_ROWS / 2
@@ -199,7 +200,7 @@ class MilvusPublisher:
                 progress.rows = self._row_bound()
             pass_ended = drained or progress.taken > progress.rows
         if changes.items or changes.removed:
-            batch = Write(collection, changes.items, changes.vectors.tobytes(), changes.removed)
+            batch = Write(collection, changes.items, changes.vectors.tobytes(), changes.removed, features)
             result = writer.call(batch, self._settings.timeout)
             self._status.upserted += result.upserted
             self._status.deleted += result.deleted

@@ -16,6 +16,9 @@ class MilvusSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
         Meta(description="A Milvus server's http(s) address; unset starts Milvus Lite"),
     ] = None
     token: Annotated[str | None, Meta(description="The server's token, or user:password")] = None
+    features: Annotated[
+        tuple[str, ...], Meta(max_length=64, description="Item features that rows carry, so that searches can filter")
+    ] = ()
     port: Annotated[int, Meta(ge=0, le=65535, description="Milvus Lite's port on loopback; 0 picks a free one")] = 0
     timeout: Annotated[
         float, Meta(gt=0, le=3600, description="Seconds without an answer after which Milvus counts as down")

@@ -17,7 +17,8 @@ from operator import attrgetter
 
 import msgspec
 
-from freshrecall.models.records import Events, Forget, ItemRecord
+from freshrecall.models.filter_language import parse_filter, tests_in
+from freshrecall.models.records import Events, Forget, ItemRecord, Merge
 from freshrecall.models.settings import Profile
 from freshrecall.streams.clock import now_ms
 from freshrecall.streams.journal.engine_lock import Slicer
@@ -58,10 +59,13 @@ class Emitter:
         """`profiles` is keyed by topic."""
         self.owed: set[str] = set()
         self.delivered = 0
-        self.withdrawals = 0  # blocks that hid or deleted an item
+        self.withdrawals = 0  # blocks that may have withdrawn an item
         self.latency = Latency()
         self.oldest: float | None = None  # when the oldest record without its list arrived
         self._replica, self._producer, self._profiles = replica, producer, profiles
+        tests = [test for profile in profiles.values() for test in tests_in(parse_filter(profile.filter or {}))]
+        self._filtered = {test.name.partition(".")[0] for test in tests}
+        self._filters_read_users = any(test.is_personal for test in tests)
         self._slicer = Slicer(replica.lock, replica.reads)
         self._encode = msgspec.json.Encoder().encode
         self._queue: deque[OwedLists] = deque()  # in the journal's order
@@ -79,12 +83,15 @@ class Emitter:
             if isinstance(record, Events):
                 if mine or self._watched:
                     users.update(record.users)
-            elif isinstance(record, Forget):
-                users.add(record.user)
             elif isinstance(record, ItemRecord):
-                expired = record.expires and record.expires <= now_ms()
-                if record.hidden or record.deleted or expired:
+                if self._may_withdraw(record):
                     withdrawn.add(record.item)
+            elif isinstance(record, Merge):
+                users.update((record.guest, record.user))
+            elif isinstance(record, Forget):
+                users.update((record.user, *self._replica.engine.also_forgotten.pop(record.user, ())))
+            elif self._filters_read_users:
+                users.add(record.user)
         if withdrawn:
             self.withdrawals += 1
             for delivery in chain(self._unacknowledged, self._unsettled):
@@ -94,6 +101,14 @@ class Emitter:
         else:
             for user in self._watched.keys() & users:
                 self._watched[user].overtaken.add(user)
+
+    def _may_withdraw(self, record: ItemRecord) -> bool:
+        """From every list, or by a profile's filter from some."""
+        if record.hidden or record.deleted or (record.expires and record.expires <= now_ms()):
+            return True
+        if record.features is not None:
+            return bool(self._filtered)
+        return any(name.partition(".")[0] in self._filtered for name in record.patch or ())
 
     def outdate(self) -> None:
         """After the replica has taken another state, and passed blocks that were never noted here."""

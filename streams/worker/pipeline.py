@@ -61,7 +61,7 @@ class Pipeline:
         self._backlog_until = self._upkeep_at = 0.0
         self._backlog_writer = ""
         self._list_budget = 0.0  # the seconds that lists may take now, during a backlog
-        self.sweeper = Sweeper(kafka, folder, replica, lambda: self.emitter.withdrawals, self._share)
+        self.sweeper = Sweeper(kafka, folder, replica, context.profiles, lambda: self.emitter.withdrawals, self._share)
         self._alarm = StallAlarm()
         replica.heartbeat, replica.on_check = intake.heartbeat, self.agreement.note
         follower.seek(replica.position)

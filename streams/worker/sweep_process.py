@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import shutil
 import threading
 from collections.abc import Iterator
 from functools import partial
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from freshrecall.models.records import ANY_SEQ
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.children import NICENESS, Parent
 from freshrecall.streams.clock import now_ms
@@ -30,7 +32,8 @@ class SweepJob(Struct, tag=True):
     kafka: KafkaSettings
     folder: str  # of the indexes
     share: Share
-    items: set[str]  # those that are withdrawn
+    withdrawn: set[str]
+    failing: dict[str, dict[str, int]]  # by topic: items, each with the `seq` below which a list of it is outdated
     outdated_below: int  # a list with a lower `seq` is from before a rewind
     census: bool  # every user with a list is wanted too
 
@@ -60,21 +63,23 @@ def sweep(job: SweepJob) -> Iterator[Stale | Listed]:
     found = retry_while_away(lambda: cluster.describe(job.share))
     paths = {(topic, n): folder / f"{topic}-{n}" for topic in found for n in job.share[topic]}
     for path in set(folder.glob("*")) - set(paths.values()):
-        path.unlink()
+        shutil.rmtree(path)
     for (topic, partition), path in paths.items():
         ends = partial(cluster.offsets, [(topic, partition)])
         (low,), (high,) = retry_while_away(partial(ends, earliest=True)), retry_while_away(ends)
-        index = ListIndex.load(path, found[topic].id, low, high)
-        if index.next < high:
-            for message in scan(cluster, topic, {partition: index.next}):
+        index = ListIndex(path, found[topic].id, low, high)
+        if index.next < high or job.census:
+            for message in scan(cluster, topic, {partition: index.next}) if index.next < high else ():
                 index.add(message)
+            index.seal(whole=job.census)
             try:
                 folder.mkdir(exist_ok=True, mode=0o700)
-                index.save(path)
-            except OSError as error:
-                log.warning("cannot write %s, so the next sweep reads more: %s", path, error.strerror)
-        yield Stale(list(index.outdated(job.items, job.outdated_below) | index.segment_closer(now_ms())))
-        users = list(index.lists) if job.census else []
+                index.save()
+            except (OSError, FreshrecallError) as error:
+                log.warning("cannot write %s, so the next sweep reads more: %s", path, error)
+        items = job.failing.get(topic, {}) | dict.fromkeys(job.withdrawn, ANY_SEQ)
+        yield Stale(list(index.outdated(items, job.outdated_below) | index.segment_closer(now_ms())))
+        users = index.users() if job.census else []
         yield from (Listed(users[start : start + USERS_AT_ONCE]) for start in range(0, len(users), USERS_AT_ONCE))
 
 

@@ -1,6 +1,7 @@
-"""Finds outdated lists on the candidates topics: with a withdrawn item, from before a rewind, or of an evicted user.
+"""Finds outdated lists on the candidates topics.
 
-It goes by what the topics hold, so it is right after any restart. The reading is done by a short-lived process.
+Those have an item that is withdrawn or fails their profile's filter, are from before a rewind, or are of an evicted
+user. It goes by what the topics hold, so it is right after any restart. The reading is done by a short-lived process.
 """
 
 from __future__ import annotations
@@ -9,9 +10,12 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
+from freshrecall.models.retrieval.rules import EditMark
+from freshrecall.models.settings import Profile
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.children import Child
 from freshrecall.streams.clock import now_ms
@@ -31,21 +35,30 @@ RETRY_SECONDS = 5.0
 REST_FACTOR = 2  # a sweep is followed by a rest this many times as long
 
 
+class _Reasons(NamedTuple):
+    withdrawals: int
+    share: Share
+    outdated_below: int
+
+
 class Sweeper:
     def __init__(
         self,
         kafka: KafkaSettings,
         data_dir: Path,
         replica: Replica,
+        profiles: Mapping[str, Profile],
         withdrawals: Callable[[], int],
         share: Callable[[], Share],
     ) -> None:
-        """`withdrawals` is cheap, and changes whenever a record withdraws an item."""
+        """`profiles` is keyed by topic. `withdrawals` is cheap, and changes whenever a record may withdraw an item."""
         self.found: deque[list[str]] = deque()  # users whose lists must be sent again
         self.status = SweepStatus()
         self._kafka, self._folder, self._replica = kafka, data_dir.absolute() / "lists", replica
         self._withdrawals, self._share = withdrawals, share
-        self._handled: object = None  # the reasons that the last sweep dealt with
+        self._filtered = {topic: profile for topic, profile in profiles.items() if profile.filter}
+        self._marks: dict[str, EditMark] = {}  # by topic
+        self._handled: _Reasons | None = None  # what the last sweep dealt with
         self._swept: set[str] = set()
         self._expiry_check_at, self._census_at = 0.0, time.monotonic() + CENSUS_SECONDS
         self._stopping = threading.Event()
@@ -63,19 +76,27 @@ class Sweeper:
                 self._stopping.wait(RETRY_SECONDS)
 
     def _step(self) -> None:
-        """Sweeps when an item is withdrawn or has expired, when partitions move, after a rewind, and for a census."""
+        """Sweeps when an item may no longer be offered, when partitions move, after a rewind, and for a census."""
         started, replica, share = time.monotonic(), self._replica, self._share()
-        below, census = replica.corrections.outdated_below, started > self._census_at
-        reasons = self._withdrawals(), share, below
-        changed = reasons != self._handled
-        if not census and not (any(share.values()) and (changed or started > self._expiry_check_at)):
+        reasons, handled = _Reasons(self._withdrawals(), share, replica.corrections.outdated_below), self._handled
+        census = started > self._census_at
+        if not census and not (any(share.values()) and (reasons != handled or started > self._expiry_check_at)):
             return
-        cpu = time.thread_time()
+        whole = handled is None or reasons[1:] != handled[1:]
+        cpu, failing = time.thread_time(), {}
         with replica.lock:
             items = replica.engine.withdrawn(now_ms())
         self._expiry_check_at = started + (time.thread_time() - cpu) / EXPIRY_SHARE
-        if census or (changed and (items or below)) or not items <= self._swept:
-            self._sweep(SweepJob(self._kafka, str(self._folder), share, items, below, census))
+        for topic, profile in self._filtered.items():
+            with replica.lock:
+                found, self._marks[topic] = replica.engine.outdating(
+                    profile, None if whole else self._marks[topic], now_ms()
+                )
+                shift = replica.seq_shift
+            failing[topic] = {item: seq + shift for item, seq in found.items()}
+        below = reasons.outdated_below if whole or census else 0
+        if census or below or any(failing.values()) or (items and reasons != handled) or not items <= self._swept:
+            self._sweep(SweepJob(self._kafka, str(self._folder), share, items, failing, below, census))
             self.status.time, self.status.seconds, self.status.error = time.time(), time.monotonic() - started, None
             if census:
                 self._census_at = started + CENSUS_SECONDS

@@ -118,6 +118,22 @@ def server(tmp_path):
         server.stop(0).wait()
 
 
+def test_rows_carry_the_named_features_and_follow_a_patch(site):
+    def cheap(status):
+        search = MilvusClient(status.uri).search
+        (hits,) = search(status.collections["mf"], [[1.0] * 32], 'features["cost"] < 10', output_fields=["features"])
+        return {hit["item"]: hit["entity"]["features"] for hit in hits}
+
+    first, second, *_ = (record.item for record in site.shop.catalogue())
+    site.change(ItemRecord(first, {"cost": 5, "tags": ["a"], "secret": 1}), ItemRecord(second, patch={"cost": 50}))
+    with site.publisher(features=("cost", "tags")) as publisher:
+        site.converge(publisher)
+        assert cheap(publisher.status()) == {first: {"cost": 5, "tags": ["a"]}}
+        site.change(ItemRecord(first, patch={"cost": 20}), ItemRecord(second, patch={"cost": 9.5}))
+        site.converge(publisher)
+        assert cheap(publisher.status()) == {second: {"cost": 9.5}}
+
+
 def test_milvus_follows_the_engine_through_changes_deletions_death_and_a_hang(site, monkeypatch):
     between_commands, harmed, call = threading.Lock(), set(), WriterProcess.call
 

@@ -106,8 +106,8 @@ def test_every_codec_is_read_on_every_input_topic(site, codec):
     before = site.main.wait(lag=0)
     producer, padding = site.producer(compression_type=codec), "a" * 2000  # or the batch is sent uncompressed
     site.send([{"user": codec, "item": "i1", "pad": padding}], producer=producer)
-    site.send([{"item": "i1", "features": {"codec": codec}, "pad": padding}], "catalog", producer=producer)
-    site.send([{"id": codec, "user": "u1", "k": 3, "pad": padding}], "requests", producer=producer)
+    site.send([{"item": "i1", "features": {"codec": codec, "pad": padding}}], "catalog", producer=producer)
+    site.send([{"id": codec, "user": "u1", "k": 3, "exclude": [padding[:500]] * 4}], "requests", producer=producer)
     site.main.wait(events=before["events"] + 1, seq=before["seq"] + 2, lag=0)
     assert len(replies(site, codec)[codec]["items"]) == 3
 

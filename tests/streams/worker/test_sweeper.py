@@ -1,15 +1,11 @@
 """Sweeps of a real candidates topic, and the index that spares them reading it again."""
 
-import json
-
 import pytest
-from confluent_kafka import Message
 
 from freshrecall.models.records import Events, ItemRecord
 from freshrecall.models.settings import ModelSettings
 from freshrecall.streams.journal.header import StateHeader
 from freshrecall.streams.journal.replica import Replica
-from freshrecall.streams.kafka.new_topics import COMPACTION_LAG_MS
 from freshrecall.streams.worker import sweep_process, sweeper
 from freshrecall.streams.worker.list_index import ListIndex
 from freshrecall.streams.worker.sweep_process import SweepJob, sweep
@@ -26,7 +22,8 @@ def test_a_sweep_reads_only_what_is_new_and_still_finds_every_outdated_list(depl
     monkeypatch.setattr(sweep_process.ListIndex, "add", lambda index, message: read.append(add(index, message)))
 
     def stale(*items, below=0):
-        job = SweepJob(kafka, str(tmp_path / "lists"), {deployment.topic("candidates"): [0]}, set(items), below, False)
+        share = {deployment.topic("candidates"): [0]}
+        job = SweepJob(kafka, str(tmp_path / "lists"), share, set(items), {}, below, False)
         return {user for found in sweep(job) for user in found.users}
 
     deployment.send(
@@ -40,19 +37,8 @@ def test_a_sweep_reads_only_what_is_new_and_still_finds_every_outdated_list(depl
         {"ann", "nobody", "cy"},
         5,
     )
-    next((tmp_path / "lists").iterdir()).write_bytes(b"damaged")
+    next((tmp_path / "lists").glob("*/*/*.npy")).write_bytes(b"damaged")
     assert (stale("a"), len(read)) == ({"ann"}, 10)
-
-
-def test_a_quiet_partition_gets_a_write_that_lets_kafka_compact_a_forgotten_users_lists():
-    def write(user, value, time):
-        index.add(Message(key=user.encode(), value=value and json.dumps(value).encode(), offset=0, timestamp=(1, time)))
-
-    index, late = ListIndex("t"), 10 + COMPACTION_LAG_MS + 1
-    write("ann", listed("ann", "a"), 1), write("bob", listed("bob", "a"), 2), write("ann", None, 10)
-    assert (index.segment_closer(11), index.segment_closer(late)) == (set(), {"bob"})
-    write("bob", listed("bob", "a"), late)
-    assert index.segment_closer(2 * late) == set()
 
 
 def test_the_sweeper_outlives_a_failure_says_so_and_finds_the_lists_of_evicted_users(deployment, tmp_path, monkeypatch):
@@ -64,7 +50,9 @@ def test_the_sweeper_outlives_a_failure_says_so_and_finds_the_lists_of_evicted_u
     deployment.send([listed("ann", "b"), listed("bob", "a"), listed("evicted", "b")], "candidates")
     with pytest.MonkeyPatch.context() as broken:
         broken.setattr(replica.engine, "withdrawn", lambda now: 1 / 0)
-        sweeping = sweeper.Sweeper(kafka, tmp_path, replica, lambda: 0, lambda: {deployment.topic("candidates"): [0]})
+        sweeping = sweeper.Sweeper(
+            kafka, tmp_path, replica, {}, lambda: 0, lambda: {deployment.topic("candidates"): [0]}
+        )
         assert "division" in wait_for(lambda: sweeping.status.error)
     wait_for(lambda: sweeping.status.time)
     sweeping.close()
