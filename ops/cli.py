@@ -16,6 +16,7 @@ COMMANDS = {
     "send": "send a file of events or catalogue rows to Kafka",
     "replay": "run the engine over a file, with no broker",
     "evaluate": "measure candidate quality on a log, testing on each visit before learning it",
+    "export": "write lists or vectors for all users or items to a file",
     "simulate": "send simulated shop traffic to Kafka",
     "lag": "show how far the workers are behind",
     "dead-letters": "list refused records, or send them again",

@@ -15,7 +15,7 @@ from urllib.parse import urlencode, urlsplit
 import msgspec
 from msgspec import Struct
 
-from freshrecall.models.records import CandidateList
+from freshrecall.models.records import CandidateList, Relation
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.wire.python_values import to_json
 
@@ -24,7 +24,7 @@ Id = str | int
 Time = int | float | str | datetime
 BODY_BYTES = 1 << 20  # records are posted in parts of about this size
 USERS_PER_CALL = 1000
-CHANGES = ("item", "user", "forget")  # types of record that need no id, as repeating one does no harm
+CHANGES = ("item", "user", "merge", "forget")  # types of record that need no id, as repeating one does no harm
 RETRIED_STATUSES = (429, 502, 503, 504)
 ALL_REJECTED = 422  # the status of a receipt that accepts no record
 FIRST_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS = 0.1, 5.0
@@ -41,6 +41,8 @@ class Asking(TypedDict, total=False):
     ordered: bool
     only_seen: bool
     context: Mapping[str, Any]
+    explain: bool
+    relation: Relation  # for similar items
     profile: str
     ts: Time  # the time of answering
 
@@ -115,9 +117,9 @@ class Client:
         ts: Time | None = None,
         id: Id | None = None,
         context: Mapping[str, Any] | None = None,
+        value: float | None = None,
     ) -> None:
-        event = {"user": user, "item": item, "kind": kind, "ts": ts, "id": id}
-        self._send_one(event | ({"context": context} if context else {}))
+        self._send_one(_given(user=user, item=item, kind=kind, ts=ts, id=id, context=context or None, value=value))
 
     def item(
         self,
@@ -127,13 +129,19 @@ class Client:
         hidden: bool | None = None,
         deleted: bool | None = None,
         expires: Time | None = None,
+        patch: Mapping[str, Any] | None = None,
     ) -> None:
         """Changes what is not None. An `expires` of 0 means never."""
-        fields = {"features": features, "hidden": hidden, "deleted": deleted, "expires": expires}
-        self._send_one({"type": "item", "item": item} | {key: v for key, v in fields.items() if v is not None})
+        flags = _given(hidden=hidden, deleted=deleted, expires=expires)
+        self._send_one(_given(type="item", item=item, features=features, patch=patch) | flags)
 
-    def user(self, user: Id, features: Mapping[str, Any]) -> None:
-        self._send_one({"type": "user", "user": user, "features": features})
+    def user(
+        self, user: Id, features: Mapping[str, Any] | None = None, *, patch: Mapping[str, Any] | None = None
+    ) -> None:
+        self._send_one(_given(type="user", user=user, features=features, patch=patch))
+
+    def merge(self, guest: Id, user: Id) -> None:
+        self._send_one({"type": "merge", "from": guest, "user": user})
 
     def forget(self, user: Id) -> None:
         self._send_one({"type": "forget", "user": user})
@@ -156,6 +164,10 @@ class Client:
         for name in query.keys() & {"filter", "context"}:
             query[name] = to_json(query[name]).decode()
         return self._call("GET", f"/items/-/similar?{urlencode(query, doseq=True)}", None, CandidateList)
+
+    def describe(self, item: Id) -> dict[str, Any]:
+        """The item's features, flags and counts."""
+        return self._call("GET", f"/items/-?{urlencode({'id': item})}", None, dict[str, Any])
 
     def query_vector(self, user: Id, channel: str | None = None) -> QueryVector:
         """What to search the channel's Milvus collection with, by inner product."""
@@ -212,6 +224,10 @@ class Client:
         response = self._local.connection.getresponse()
         retry_after = response.getheader("Retry-After", "")
         return response.status, response.read(), int(retry_after) if retry_after.isdecimal() else 0
+
+
+def _given(**fields: Any) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def request_fields(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,19 +5,20 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self, Unpack
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from freshrecall.models.engine import Engine
-from freshrecall.models.records import CandidateList, Events, Forget, ItemRecord, Request
+from freshrecall.models.records import CandidateList, Events, Forget, ItemRecord, Merge, Request
 from freshrecall.models.settings import Profile
 from freshrecall.ops.client import Asking, Id, Time, many, request_fields
 from freshrecall.ops.config.settings import Settings, read_toml, settings_from
 from freshrecall.ops.console.progress import starting_engine
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.state.storage.snapshots import read_snapshot, write_snapshot
+from freshrecall.state.storage.snapshots import write_snapshot
 from freshrecall.streams.clock import now_ms
 from freshrecall.streams.files.columns import FileOptions
 from freshrecall.streams.files.folders import files_in
@@ -25,9 +26,10 @@ from freshrecall.streams.files.json_rows import in_chunks, read_json_values
 from freshrecall.streams.files.log import Log
 from freshrecall.streams.files.rows import read_table
 from freshrecall.streams.files.tables import CHUNK_ROWS
-from freshrecall.streams.journal.playback import learn_all, resumed, saved_state
-from freshrecall.streams.wire.decoder import Decoder, Event, check_record, json_object
+from freshrecall.streams.journal.playback import learn_all, saved_state, stored_engine
+from freshrecall.streams.wire.decoder import Decoder, Event, json_object
 from freshrecall.streams.wire.python_values import as_json_value, to_json
+from freshrecall.streams.wire.requests import check_request
 from freshrecall.streams.wire.types import WireSettings
 from freshrecall.streams.wire.values import id_text
 
@@ -42,6 +44,7 @@ class Recommender:
         with starting_engine():
             self._engine = Engine(self.settings.model)
         self._decoder = Decoder(WireSettings(kinds=self.settings.fields.kinds))
+        self.report = ""  # how the last `learn` read its columns and kinds
         self._waiting: list[Event] = []  # large batches are faster, and give the same state
 
     @property
@@ -71,6 +74,8 @@ class Recommender:
                 log.add(
                     read_json_values(lambda: in_chunks(values), "record", "", options, wire, now_ms()), "the records"
                 )
+            weights = self.settings.model.kind_weights
+            self.report = "\n".join(line for one in log.summaries for line in (one.headline(), *one.readings(weights)))
             if refusals := "\n".join(line for summary in log.summaries for line in summary.refusals()):
                 if not skip_bad:
                     raise FreshrecallError(f"{refusals}\nNothing was learned. To pass over them, give skip_bad=True")
@@ -92,15 +97,25 @@ class Recommender:
         ts: Time | None = None,
         id: Id | None = None,
         context: Mapping[str, Any] | None = None,
+        value: float | None = None,
     ) -> None:
         """The quick way to give one event. With no `ts`, it comes just after the newest."""
-        user, item, kind, ts, id, context = map(as_json_value, (user, item, kind, ts, id, context))
-        self._waiting.append(self._decoder.check_event(user, item, kind, ts, id, now_ms(), context))
+        user, item, kind, ts, id, context, value = map(as_json_value, (user, item, kind, ts, id, context, value))
+        self._waiting.append(self._decoder.check_event(user, item, kind, ts, id, now_ms(), context, value))
         if len(self._waiting) >= CHUNK_ROWS:
             self._catch_up()
 
     def hide(self, item: Id, hidden: bool = True) -> None:
         self.engine.change([ItemRecord(_id(item, "item"), hidden=bool(hidden))])
+
+    def merge(self, guest: Id, user: Id) -> None:
+        self.engine.change([Merge(_id(guest, "guest"), _id(user, "user"))])
+
+    def describe(self, item: Id) -> dict[str, Any]:
+        """The item's features, flags and counts."""
+        if (found := self.engine.item(_id(item, "item"))) is None:
+            raise FreshrecallError(f"there is no item {item!r:.80}")
+        return asdict(found)
 
     def forget(self, user: Id) -> None:
         self.engine.change([Forget(_id(user, "user"))])
@@ -133,16 +148,8 @@ class Recommender:
         cls, path: str | os.PathLike[str], settings: SettingsSource = None, *, channels: Sequence[str] | None = None
     ) -> Self:
         """From a snapshot, or a data folder that no worker has open. The model's settings are saved with it."""
-        loaded, path = cls(settings, channels=channels), Path(path).expanduser()
-        if (path / "checkpoints").is_dir():
-            from freshrecall.state.storage.checkpoints import Checkpoints
-
-            with Checkpoints(path) as store:
-                engine = store.load(lambda saved: resumed(saved, loaded.settings.model))
-        else:
-            engine = resumed(read_snapshot(path), loaded.settings.model) if path.is_file() else None
-        if engine is None:
-            raise FreshrecallError(f"{path} is neither a snapshot nor a data folder with a checkpoint")
+        loaded = cls(settings, channels=channels)
+        engine = stored_engine(Path(path).expanduser(), loaded.settings.model)
         loaded._engine, loaded.settings = engine, replace(loaded.settings, model=engine.settings)
         return loaded
 
@@ -156,8 +163,7 @@ class Recommender:
             self._engine.learn(Events.of_rows(waiting))
 
     def _request(self, fields: dict[str, Any]) -> tuple[Request, Profile]:
-        request = check_record(json_object(to_json(request_fields(fields))), "request")
-        assert isinstance(request, Request)
+        request = check_request(json_object(to_json(request_fields(fields))))
         return request, self.settings.profile(request.profile)
 
 
@@ -165,12 +171,17 @@ def to_frame(lists: CandidateList | Iterable[CandidateList]) -> Any:
     """A pandas DataFrame with a row for each candidate."""
     import pandas
 
+    lists = [lists] if isinstance(lists, CandidateList) else list(lists)
     rows = [
         (one.user, rank, *candidate)
-        for one in ([lists] if isinstance(lists, CandidateList) else lists)
+        for one in lists
         for rank, candidate in enumerate(zip(one.items, one.scores, one.sources, one.because, strict=True), 1)
     ]
-    return pandas.DataFrame(rows, columns=["user", "rank", "item", "score", "sources", "because"])
+    frame = pandas.DataFrame(rows, columns=["user", "rank", "item", "score", "sources", "because"])
+    for name in dict.fromkeys(name for one in lists for name in one.explain or ()):
+        scores = ((one.explain or {}).get(name) or [None] * len(one.items) for one in lists)
+        frame[f"score_{name}"] = pandas.Series(chain.from_iterable(scores), dtype=float)
+    return frame
 
 
 def _settings(source: SettingsSource, channels: Sequence[str] | None) -> Settings:

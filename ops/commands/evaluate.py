@@ -56,7 +56,11 @@ def run(args: argparse.Namespace) -> int:
             report = evaluation.report()
     print(msgspec.json.format(msgspec.json.encode(report)).decode() if args.json else as_text(report))
     if args.html:
-        inputs = [line for summary in log.summaries for line in (summary.headline(), *summary.refusals()[:1])]
+        inputs = [
+            line
+            for summary in log.summaries
+            for line in (summary.headline(), *summary.readings(settings.model.kind_weights), *summary.refusals()[:1])
+        ]
         title = ", ".join(path.resolve().name for path in args.logs[:3])
         args.html.write_text(as_html(report, title, inputs), encoding="utf-8", errors="replace")
         say(f"The report is in {args.html}.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import json
 
-NAMES = ("event", "item", "user", "forget", "request", "list", "reply")
+NAMES = ("event", "item", "user", "merge", "forget", "request", "list", "reply")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

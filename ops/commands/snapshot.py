@@ -21,12 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from freshrecall.ops.commands.transfer import is_url, snapshot
+    from freshrecall.ops.commands.transfer import is_url, own_url, snapshot
 
     settings = load_settings(args)
     if args.source and args.data_dir:
         raise FreshrecallError("give --from for a running worker or --data-dir for a stopped one, not both")
-    address = args.source or settings.http.listen.replace("0.0.0.0", "127.0.0.1")
+    address = args.source or own_url(settings)
     source = args.data_dir or (address if is_url(address) else f"http://{address}")
     snapshot(source, args.file, settings.http.token)
     print(f"Saved the state of {source} to {args.file} ({args.file.stat().st_size / 1e6:,.1f} MB)")

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from freshrecall.ops.config.settings import Settings
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.storage.checkpoints import Checkpoints
 from freshrecall.state.storage.saved import Saved
@@ -23,6 +24,11 @@ ERROR_BYTES = 10_000  # the most that is read of an error's body
 
 def is_url(source: str) -> bool:
     return source.lower().startswith(("http://", "https://"))
+
+
+def own_url(settings: Settings) -> str:
+    """That of the worker which these settings describe."""
+    return f"http://{settings.http.listen.replace('0.0.0.0', '127.0.0.1')}"
 
 
 def snapshot(source: str, path: Path, token: str | None = None) -> None:

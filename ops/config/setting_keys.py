@@ -44,7 +44,7 @@ class _ChannelSection:
 def _fields(section: type[Struct]) -> dict[str, FieldInfo]:
     fields = {field.encode_name: field for field in msgspec.structs.fields(section)}
     if section is ModelSettings:
-        del fields["channel_configs"], fields["channel_versions"]
+        del fields["channel_configs"], fields["channel_versions"], fields["inherited"]
         fields |= {name: cast(FieldInfo, _ChannelSection(name)) for name in CHANNEL_NAMES if name not in RESERVED}
     return fields
 
@@ -143,6 +143,8 @@ def _readings(text: str) -> list[Any]:
     if text.lower() in SWITCHES:
         readings.append(SWITCHES[text.lower()])
     if text.startswith(("[", "{")):
+        with suppress(msgspec.DecodeError, RecursionError, UnicodeError):
+            readings.insert(0, msgspec.json.decode(text))
         with suppress(tomllib.TOMLDecodeError, RecursionError):
             readings.insert(0, tomllib.loads(f"value = {text}")["value"])
     return readings

@@ -15,7 +15,8 @@ import msgspec
 from msgspec import Struct, field
 
 from freshrecall.models.channel_names import CHANNEL_NAMES, FALLBACK, RESERVED
-from freshrecall.models.records import RequestError
+from freshrecall.models.filter_language import parse_filter
+from freshrecall.models.records import RequestError, feature_name
 from freshrecall.models.settings import ModelSettings, Profile
 from freshrecall.ops.config.http_settings import HttpSettings
 from freshrecall.ops.config.setting_keys import Layers, all_keys, fields_of, key_of_variable
@@ -25,7 +26,6 @@ from freshrecall.state.storage.backup_settings import BackupSettings
 from freshrecall.streams.kafka.settings import KafkaSettings
 from freshrecall.streams.milvus.settings import MilvusSettings
 from freshrecall.streams.wire.types import WireSettings
-from freshrecall.streams.wire.values import feature_name
 from freshrecall.streams.worker.settings import WorkerSettings
 
 DEFAULT_PROFILE = "default"
@@ -64,6 +64,10 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
                 raise FreshrecallError(
                     f"`profiles.{name}` uses the channel {channel}, which is not in `model.channels`"
                 )
+            try:
+                parse_filter(profile.filter or {})
+            except RequestError as error:
+                raise FreshrecallError(f"`profiles.{name}.filter`: {error}") from None
             if sum(profile.quotas.values()) > profile.k:
                 raise FreshrecallError(f"`profiles.{name}.quotas` add up to more than its k of {profile.k}")
 
@@ -80,7 +84,7 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     def as_table(self) -> dict[str, Any]:
         """Shaped like the TOML file."""
         table: dict[str, Any] = msgspec.to_builtins(self)
-        del table["model"]["channel_versions"]
+        del table["model"]["channel_versions"], table["model"]["inherited"]
         table["model"] |= table["model"].pop("channel_configs")
         return table
 
@@ -169,6 +173,11 @@ def _finish(layers: Layers) -> Settings:
     for section in (layers.table.get("model", {}), *layers.table.get("profiles", {}).values()):
         for key in section.keys() & {"hard_negative_feature", "category_feature"}:
             section[key] = feature_name(section[key])
+        if "filter" in section:
+            section["filter"] = msgspec.to_builtins(section["filter"])  # TOML's dates become text
+    for section, key in ((layers.table.get("model", {}), "filter_only"), (layers.table.get("milvus", {}), "features")):
+        if key in section:
+            section[key] = list(map(feature_name, section[key]))
     try:
         _gather_channel_configs(layers.table.get("model", {}))
         return msgspec.convert(layers.table, Settings, strict=False)

@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
+from freshrecall.models.kinds import how_taken
 from freshrecall.ops.config.settings import DEFAULT_PROFILE, Settings
 from freshrecall.ops.console.logs import redact
 from freshrecall.ops.monitoring.live_recall import LiveRecall
-from freshrecall.ops.monitoring.status import Cap, Quality, Sample, Status
+from freshrecall.ops.monitoring.status import Cap, KindMet, Quality, Sample, Status
 from freshrecall.streams.clock import now_ms
 from freshrecall.streams.kafka.topics import group_id
 from freshrecall.streams.worker.status import NotReadyError, WorkerStatus
@@ -102,12 +103,17 @@ class Monitor:
             group=group_id(self._settings.kafka),
             uptime_seconds=round(time.monotonic() - self._started, 1),
             channels=list(dict.fromkeys((*self.model.channels, "trending"))),
+            kinds=self._kinds(),
             caps=self.caps(),
             profiles=[name for name in self._settings.profiles if name != DEFAULT_PROFILE],
             quality=self._quality(),
             milvus=milvus and msgspec.structs.replace(milvus, uri=hide(milvus.uri), error=hide(milvus.error)),
             memory=stats.memory if stats else {},
         )
+
+    def _kinds(self) -> dict[str, KindMet]:
+        met, weights = self.stats.kinds if self.stats else {}, self.model.kind_weights
+        return {kind: KindMet(events, how_taken(kind, weights)) for kind, events in met.items()}
 
     def caps(self) -> dict[str, Cap]:
         if (stats := self.stats) is None:

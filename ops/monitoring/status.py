@@ -28,6 +28,11 @@ class Cap(Struct):
     limit: int
 
 
+class KindMet(Struct):
+    events: int
+    taken_as: str
+
+
 class Status(WorkerStatus, kw_only=True):
     """The model's counts are 0 until its state is loaded. Other counters start at 0 with the process."""
 
@@ -41,6 +46,7 @@ class Status(WorkerStatus, kw_only=True):
     group: str
     uptime_seconds: float
     channels: list[str]
+    kinds: Annotated[dict[str, KindMet], Meta(description="The kinds of event met, as they were spelled")]
     caps: dict[str, Cap]
     profiles: list[str]
     quality: Quality

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 from freshrecall.models.channel_names import ChannelName
-from freshrecall.models.records import MAX_K, CandidateList
+from freshrecall.models.kinds import DISLIKE, HISTORY_KINDS, IMPRESSION
+from freshrecall.models.records import MAX_K, CandidateList, Relation
 from freshrecall.streams.kafka.refused import DeadLetter
 from freshrecall.streams.wire.requests import WireRequest
 from freshrecall.streams.wire.types import Cause, Id
@@ -31,7 +32,7 @@ class ListQuery(NoQuery):
     channels: Annotated[list[ChannelName], Meta(description="Channels to draw on; repeat it or use commas")] = []
     exclude: Annotated[list[str], Meta(description="Items to leave out; repeat it or use commas")] = []
     filter: (
-        Annotated[str, Meta(description="A JSON object of features to match. `filter.NAME=VALUE` is a short form")]
+        Annotated[str, Meta(description="A filter, as JSON. `filter.NAME=A` and `filter.NAME.$lt=9` are short forms")]
         | None
     ) = None
     context: (
@@ -41,6 +42,15 @@ class ListQuery(NoQuery):
         | None
     ) = None
     only_seen: Annotated[bool, Meta(description="Only items that the user has had")] = False
+    explain: Annotated[bool, Meta(description="Adds each channel's score for each candidate")] = False
+    id: IdOverride | None = None
+
+
+class SimilarQuery(ListQuery):
+    relation: Annotated[Relation, Meta(description="Substitutes or complements; unset mixes them")] | None = None
+
+
+class ItemQuery(NoQuery):
     id: IdOverride | None = None
 
 
@@ -100,7 +110,7 @@ class Receipt(Struct):
 
 class PastEvent(Struct):
     item: str
-    kind: Literal["positive", "dislike", "impression"]
+    kind: Literal[(*HISTORY_KINDS, DISLIKE, IMPRESSION)]  # type: ignore[valid-type]
     ts: int
 
 
@@ -110,6 +120,21 @@ class History(Struct):
     user: str
     known: bool
     history: list[PastEvent]
+
+
+class Item(Struct):
+    """What is stored of an item."""
+
+    item: str
+    features: dict[str, Any]
+    whole: Annotated[bool, Meta(description="False if it has further features, which are not kept as they were given")]
+    catalogued: Annotated[bool, Meta(description="An item record has named it")]
+    offered: Annotated[bool, Meta(description="It is not hidden, deleted or expired")]
+    hidden: bool
+    deleted: bool
+    expires: int | None
+    clicks: Annotated[int, Meta(description="Positive events of any kind")]
+    repeats: Annotated[int, Meta(description="Those by users who had it on an earlier visit")]
 
 
 class QueryVector(Struct):

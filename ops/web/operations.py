@@ -11,7 +11,7 @@ from freshrecall.models.records import CandidateList
 from freshrecall.ops.monitoring.status import Status, Timeline
 from freshrecall.ops.web import messages as m
 from freshrecall.streams.wire.requests import WireRequest
-from freshrecall.streams.wire.types import WireEvent, WireForget, WireItem, WireUser
+from freshrecall.streams.wire.types import WireEvent, WireForget, WireItem, WireMerge, WireUser
 
 Body = tuple[Any, ...]  # the types that a JSON body may have
 
@@ -27,7 +27,7 @@ class Operation(NamedTuple):
     open: bool = False  # needs no token, and so must tell nothing about users
 
 
-RECORDS = (WireEvent, WireItem, WireUser, WireForget)
+RECORDS = (WireEvent, WireItem, WireUser, WireMerge, WireForget)
 ONE_LIST = {200: (CandidateList,)}
 
 OPERATIONS = (
@@ -48,7 +48,8 @@ OPERATIONS = (
         {200: (CandidateList, list[CandidateList])},
         body=(WireRequest, m.ManyUsers, Annotated[list[WireRequest], Meta(max_length=m.MAX_REQUESTS)]),
     ),
-    Operation("similar", "GET", "/items/{item}/similar", "Items that go with an item", ONE_LIST, m.ListQuery),
+    Operation("similar", "GET", "/items/{item}/similar", "Items that go with an item", ONE_LIST, m.SimilarQuery),
+    Operation("item", "GET", "/items/{item}", "An item's features, flags and counts", {200: (m.Item,)}, m.ItemQuery),
     Operation("history", "GET", "/users/{user}/history", "A user's events", {200: (m.History,)}, m.HistoryQuery),
     Operation("vector", "GET", "/users/{user}/vector", "A user's query vector", {200: (m.QueryVector,)}, m.VectorQuery),
     Operation("recent_users", "GET", "/recent-users", "A few users with recent events", {200: (m.RecentUsers,)}),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
@@ -10,9 +9,11 @@ import msgspec
 from aiohttp import web
 
 from freshrecall.models.channel_names import CHANNEL_NAMES
+from freshrecall.models.filter_language import is_operator
 from freshrecall.ops.web.answers import bad_request
 from freshrecall.ops.web.messages import ListQuery, NoQuery
 from freshrecall.streams.wire.decoder import JSON_ERRORS
+from freshrecall.streams.wire.requests import unknown_name
 from freshrecall.streams.wire.values import id_text
 
 Query = TypeVar("Query", bound=NoQuery)
@@ -30,10 +31,10 @@ def query_of(request: web.Request, kind: type[Query]) -> Query:
             given.setdefault(name, []).extend(filter(None, [value]))
         elif name in given:
             raise bad_request(f"the parameter `{name}` is given twice")
-        elif not (kind is ListQuery and name.startswith(SHORT_FORMS)):
+        elif not (issubclass(kind, ListQuery) and name.startswith(SHORT_FORMS)):
             given[name] = value
     for name in given.keys() - kind.__struct_fields__:
-        raise bad_request(f"there is no parameter {name!r:.80}; this route takes {', '.join(kind.__struct_fields__)}")
+        raise bad_request(unknown_name("parameter", name, kind.__struct_fields__))
     try:
         return msgspec.convert(given, kind, strict=False)
     except msgspec.ValidationError as error:
@@ -50,29 +51,38 @@ def id_of(request: web.Request, name: str, override: str | None) -> str:
 
 
 def filter_of(request: web.Request, query: ListQuery) -> dict[str, Any]:
-    """A URL cannot tell 42 from "42", or true from "true", so in the short form both match."""
-    return _features(request, "filter", query.filter, lambda text: [text, _scalar(text)])
+    """In the short form, `NAME=VALUE` is `NAME.$in=VALUE`. Both 42 and "42" match, as a URL cannot tell them apart."""
+    parts = [_whole("filter", query.filter)]
+    for key, texts in _short(request, "filter").items():
+        name, _, operator = key.rpartition(".")
+        name, operator = (name, operator) if name and is_operator(operator) else (key, "$in")
+        if operator in ("$in", "$eq", "$nin", "$ne"):
+            parts.append({name: {operator: [*texts, *map(_scalar, texts)]}})
+        else:
+            parts += ({name: {operator: _scalar(text)}} for text in texts)
+    return {"$and": parts} if len(parts) > 1 else parts[0]
 
 
 def context_of(request: web.Request, query: ListQuery) -> dict[str, Any]:
-    return _features(request, "context", query.context, lambda text: [_scalar(text)])
+    whole, short = _whole("context", query.context), _short(request, "context")
+    for name in whole.keys() & short.keys():
+        raise bad_request(f"the feature {name!r:.80} is in both forms of the context")
+    return whole | {name: list(map(_scalar, texts)) for name, texts in short.items()}
 
 
-def _features(request: web.Request, field: str, whole: str | None, read: Callable[[str], list[Any]]) -> dict[str, Any]:
-    """Joins `FIELD={...}` with the short form, `FIELD.NAME=VALUE`."""
-    short: dict[str, Any] = {}
-    for name, value in request.query.items():
-        if name.startswith(f"{field}."):
-            short.setdefault(name.removeprefix(f"{field}."), []).extend(read(value))
+def _short(request: web.Request, field: str) -> dict[str, list[str]]:
+    """The values of each `FIELD.NAME`."""
+    keys = (key for key in request.query if key.startswith(f"{field}."))
+    return {key.removeprefix(f"{field}."): request.query.getall(key) for key in keys}
+
+
+def _whole(field: str, text: str | None) -> dict[str, Any]:
     try:
-        full = {} if whole is None else msgspec.json.decode(whole, type=dict[str, Any])
+        return {} if text is None else msgspec.json.decode(text, type=dict[str, Any])
     except JSON_ERRORS:
         raise bad_request(
             f'`{field}` must be a JSON object, as in {{"category":"shoes"}}; or use {field}.category=shoes'
         ) from None
-    for name in full.keys() & short.keys():
-        raise bad_request(f"the feature {name!r:.80} is in both forms of the {field}")
-    return full | short
 
 
 def _scalar(text: str) -> Any:

@@ -14,7 +14,7 @@ import msgspec
 from aiohttp import web
 from confluent_kafka import KafkaError
 
-from freshrecall.models.records import Events, ItemRecord, Request
+from freshrecall.models.records import Events, Request
 from freshrecall.ops.config.settings import Settings
 from freshrecall.ops.web.answers import HttpError, bad_request, json_response
 from freshrecall.ops.web.json_arrays import members
@@ -23,6 +23,7 @@ from freshrecall.ops.web.messages import MAX_RECORDS, Receipt, Rejected
 from freshrecall.streams.clock import now_ms
 from freshrecall.streams.kafka.producer import Acks, DeliveryError, Producer
 from freshrecall.streams.wire.decoder import JSON_ERRORS, Decoder
+from freshrecall.streams.wire.encoder import destination
 from freshrecall.streams.worker.turns import Turns
 
 if TYPE_CHECKING:
@@ -119,12 +120,11 @@ class ProducerRoutes:
         for start, record in zip(decoded.starts, decoded.records, strict=True):
             if isinstance(record, Events):
                 yield _Run(self._topics.events, record.users, values[start : start + len(record)])
-            elif isinstance(record, ItemRecord):
-                yield _Run(self._topics.catalog, [record.item], [values[start]])
             elif isinstance(record, Request):
                 rejected.append(Rejected(first + start, "unknown_type", NOT_AN_EVENT))
             else:
-                yield _Run(self._topics.events, [record.user], [values[start]])
+                role, key = destination(record)
+                yield _Run(getattr(self._topics, role), [key], [values[start]])
 
     async def _send(self, runs: Iterator[_Run], acks: Acks) -> None:
         producer = self.connect()

@@ -98,6 +98,12 @@ class RankerRoutes:
         while waiting:
             await self._read(partial(one_turn, check, waiting), begun=True)
 
+    async def item(self, request: web.Request) -> web.Response:
+        item = id_of(request, "item", query_of(request, m.ItemQuery).id)
+        if (found := await self._read(lambda engine: engine.item(item, now_ms()))) is None:
+            raise HttpError(404, "not_found", "no record or event has named this item, or it was evicted")
+        return json_response(msgspec.convert(found, m.Item, from_attributes=True))
+
     async def history(self, request: web.Request) -> web.Response:
         query = query_of(request, m.HistoryQuery)
         user = id_of(request, "user", query.id)
@@ -152,11 +158,12 @@ def _from_url(request: web.Request, name: str) -> tuple[str, Request]:
     if not request.query_string and name == "user":  # the common case has nothing more to check
         user = id_of(request, name, None)
         return user, Request(user=user)
-    query = query_of(request, m.ListQuery)
+    query = query_of(request, m.ListQuery if name == "user" else m.SimilarQuery)
     subject = id_of(request, name, query.id)
-    fields = {"k": query.k, "profile": query.profile, "channels": query.channels, "only_seen": query.only_seen}
-    features = {"filter": filter_of(request, query), "context": context_of(request, query)}
-    asked = _checked(fields | features | {"user": subject})
+    fields = {field: value for field, value in msgspec.structs.asdict(query).items() if field not in ("id", "exclude")}
+    asked = _checked(
+        fields | {"filter": filter_of(request, query), "context": context_of(request, query), "user": subject}
+    )
     return subject, msgspec.structs.replace(asked, user=subject if name == "user" else None, exclude=query.exclude)
 
 
@@ -179,12 +186,14 @@ async def _from_body(body: bytes, admit: Callable[[Request, int], Request]) -> R
     fields = _decoded(body)
     if not isinstance(fields, dict) or "users" not in fields:
         return _checked(fields)
-    if not isinstance(fields["users"], list) or fields.get("user") is not None or fields.get("items") is not None:
+    if (
+        not isinstance(users := fields.pop("users"), list)
+        or fields.get("user") is not None
+        or fields.get("items") is not None
+    ):
         raise bad_request("`users` must be an array, and cannot go with `user` or `items`")
-    shared = admit(_checked(fields | {"user": "-"}), min(len(fields["users"]), m.MAX_REQUESTS))
-    return await _each(
-        fields["users"], "user", lambda user: msgspec.structs.replace(shared, user=id_text(user, "user"))
-    )
+    shared = admit(_checked(fields | {"user": "-"}), min(len(users), m.MAX_REQUESTS))
+    return await _each(users, "user", lambda user: msgspec.structs.replace(shared, user=id_text(user, "user")))
 
 
 def _decoded(request: bytes) -> Any:

@@ -13,7 +13,7 @@ from freshrecall.models.records import CandidateList
 from freshrecall.ops.web.messages import Failure, Reply
 from freshrecall.ops.web.operations import OPERATIONS, Body, Operation
 from freshrecall.streams.wire.requests import WireRequest
-from freshrecall.streams.wire.types import WireEvent, WireForget, WireItem, WireUser
+from freshrecall.streams.wire.types import WireEvent, WireForget, WireItem, WireMerge, WireUser
 
 Schema = dict[str, Any]
 
@@ -21,6 +21,7 @@ RECORD_TYPES = {
     "event": WireEvent,
     "item": WireItem,
     "user": WireUser,
+    "merge": WireMerge,
     "forget": WireForget,
     "request": WireRequest,
     "list": CandidateList,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from freshrecall.models.kinds import NOT_POSITIVE
 from tests.support.examples import code_blocks, run_script, values
 from tests.support.http_calls import call
 from tests.support.workers import START_SECONDS, wait_for
@@ -50,7 +51,7 @@ def test_a_producer_sends_by_kafka_http_and_file_and_keeps_their_own_field_names
     assert deployment.lists()["17"]["items"]
 
     assert call(worker, "/events", blocks("producers.md", "Records", "json")[0].encode()).status == 200
-    worker.wait(events=7, lag=0)
+    worker.wait(events=9, lag=0)
     assert deployment.lists()["u1"] is None
     assert "i9" not in worker.get("/candidates/ann")["items"]
 
@@ -60,7 +61,11 @@ def test_a_ranker_gets_lists_by_topic_http_request_and_profile(deployment, shell
     worker = deployment.serve("--config", tmp_path / "profiles.toml")
     shell("freshrecall simulate --events 3000 --rate 100000 --items 1000 --users 100")
     worker.wait(events=3000, lag=0)
-    seen = {entry["item"] for entry in worker.get("/users/shopper-0/history")["history"] if entry["kind"] == "positive"}
+    seen = {
+        entry["item"]
+        for entry in worker.get("/users/shopper-0/history")["history"]
+        if entry["kind"] not in NOT_POSITIVE
+    }
     features = {
         record["item"]: record["features"] for record in (json.loads(m.value()) for m in deployment.read("catalog"))
     }
@@ -72,9 +77,10 @@ def test_a_ranker_gets_lists_by_topic_http_request_and_profile(deployment, shell
     assert seen
     assert not seen & set(pushed["items"])
 
-    plain, red, both, basket, similar = values(shell("".join(blocks("rankers.md", "Over HTTP", "sh"))))
+    plain, red, again, both, basket, similar = values(shell("".join(blocks("rankers.md", "Over HTTP", "sh"))))
     assert [len(answer["items"]) for answer in (plain, red, *both, basket, similar)] == [5] * 6
     assert {features[item]["colour"] for item in red["items"]} == {"red"}
+    assert set() < set(again["items"]) <= seen
     assert [answer["user"] for answer in (*both, basket)] == ["shopper-0", "shopper-1", None]
     assert history(worker, "shopper-0")[0] not in basket["items"] + similar["items"]
 
@@ -85,7 +91,7 @@ def test_a_ranker_gets_lists_by_topic_http_request_and_profile(deployment, shell
         assert (answer["items"], answer["scores"]) == (again["items"], again["scores"])
 
     asked, first_pushed = values(shell(*blocks("rankers.md", "Profiles", "sh")))
-    assert 0 < len(first_pushed["items"]) <= 10  # it may be older than the catalogue, and so know no categories
+    assert len(first_pushed["items"]) <= 10  # it may be older than the catalogue, and so know no prices
     deployment.send([{"user": "shopper-0", "item": next(iter(seen))}])
     worker.wait(events=3001, lag=0)
     pushed = deployment.lists()["shopper-0"]

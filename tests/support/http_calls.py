@@ -63,7 +63,7 @@ def call(worker, path, body=None, headers=None, method=None):
 def _hold_to_the_document(method, path, answer):
     document = openapi_document()
     for template, operations in document["paths"].items():
-        if re.fullmatch(re.sub(r"{\w+}", ".+", template), path) and method.lower() in operations:
+        if re.fullmatch(re.sub(r"{\w+}", "[^/]+", template), path) and method.lower() in operations:
             responses = operations[method.lower()]["responses"]
             content = responses.get(str(answer.status), responses["default"])["content"]
             if schema := content[answer.headers.get_content_type()].get("schema"):

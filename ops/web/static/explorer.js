@@ -5,7 +5,7 @@ import { ago, byId, cell, channelTone, element, emptyRow, fill, tag } from "./vi
 
 const ROWS = 12;
 const FRESH_MS = 4000; // how long a candidate stays marked as new
-const KIND_TONES = { dislike: "bad", impression: "quiet" };
+const KIND_TONES = { dislike: "bad", purchase: "good", cart: "good" };
 const REASONS = {
   trending: "popular now",
   usercf: "liked by similar users",
@@ -70,7 +70,7 @@ function showHistory(entries) {
     element(
       "tr",
       {},
-      cell("item", link("item", item), kind in KIND_TONES ? tag(kind, KIND_TONES[kind]) : ""),
+      cell("item", link("item", item), kind === "click" ? "" : tag(kind, KIND_TONES[kind] ?? "quiet")),
       cell("number quiet", ago(ts)),
     ),
   );

@@ -72,6 +72,19 @@ function showFacts(status) {
   ]));
 }
 
+function showKinds(status) {
+  const rows = Object.entries(status.kinds).map(([kind, { events, taken_as }]) =>
+    element(
+      "tr",
+      {},
+      cell("free", element("bdi", {}, kind)),
+      cell(taken_as.startsWith("unknown") ? "free problem" : "free", taken_as),
+      cell("number", whole(events)),
+    ),
+  );
+  fill(byId("kinds"), rows.length ? rows : [emptyRow("No event yet.")]);
+}
+
 function showDeadLetters(status, letters) {
   const counts = Object.entries(status.dead_letters).filter(([, count]) => count);
   byId("causes").textContent = counts.map(([cause, count]) => `${whole(count)} ${cause}`).join(", ");
@@ -108,6 +121,7 @@ async function refresh() {
   showTotals(status);
   showCharts(status);
   showFacts(status);
+  showKinds(status);
   showDeadLetters(status, dead.dead_letters);
   await refreshExplorer(status);
 }

@@ -24,9 +24,11 @@ CATALOGUE = [
     for category, items in (("shoes", SHOES), ("hats", HATS))
     for n, item in enumerate(items)
 ]
+PHONE = {"device": "phone", "hour": 7}
 CLICKS = [
     *(  # with times of their own, or the moments of arrival would decide which clicks form a visit
         {"user": f"u{n}", "item": (SHOES, HATS)[n % 2][(n // 2 + step) % 10], "ts": 1_700_000_000 + step}
+        | ({"context": PHONE} if n % 2 else {})
         for n in range(60)
         for step in range(3)
     ),
@@ -80,6 +82,11 @@ def test_k_and_profiles_set_the_length(worker):
         ({"filter.category": "hats", "filter.size": "41"}, HATS[1::2]),
         ({"filter": '{"category": "shoes"}', "filter.sale": "true"}, SHOES[:3]),
         ({"filter.category": "boats"}, []),
+        ({"filter.size.$gt": 40, "filter.category.$ne": "hats"}, SHOES[1::2]),
+        (
+            {"filter": '{"$or": [{"sale": true}, {"size": {"$lte": 40}}]}', "filter.category": "hats"},
+            {*HATS[:3], *HATS[::2]},
+        ),
     ],
 )
 def test_both_forms_of_filter_find_exactly_their_items(worker, query, expected):
@@ -136,18 +143,29 @@ def test_a_context_and_only_seen_mean_the_same_in_a_url_as_in_a_body(worker):
     def scores(*asked):
         return call(worker, *asked).json["scores"]
 
-    posted = scores("/candidates", {"user": "ann", "channels": ["fm"], "context": {"device": "phone", "hour": 7}})
+    posted = scores("/candidates", {"user": "ann", "channels": ["fm"], "context": PHONE})
     assert posted != scores("/candidates/ann?channels=fm")
-    for query in ({"context.device": "phone", "context.hour": 7}, {"context": '{"device": "phone", "hour": 7}'}):
+    for query in ({"context.device": "phone", "context.hour": 7}, {"context": json.dumps(PHONE)}):
         assert scores(f"/candidates/ann?channels=fm&{urlencode(query)}") == posted
     assert items(worker, "/candidates/ann", only_seen="true") == ["shoe0"]
+
+
+def test_an_item_its_relations_the_channels_scores_and_the_kinds_met_can_be_read(worker):
+    item = call(worker, "/items/hat1").json
+    assert (item["features"], item["offered"], item["clicks"]) == (CATALOGUE[11]["features"], True, 9)
+    assert call(worker, f"/items/{in_path('hat1/similar')}").status == 404
+    assert set(items(worker, "/items/hat3/similar", relation="alike", k=3)) == {"hat5", "hat7", "hat9"}
+    answer = call(worker, "/items/hat3/similar?relation=together&explain=true&k=4").json
+    assert set(answer["items"]) == {"hat1", "hat2", "hat4", "hat5"}
+    assert min(answer["explain"]["itemcf"]) > 0
+    assert call(worker, "/status").json["kinds"]["dislike"] == {"events": 1, "taken_as": "dislike"}
 
 
 def test_history_is_newest_first_and_reads_create_nothing(worker):
     before = call(worker, "/digest").json
     assert call(worker, "/users/ann/history").json["history"] == [
         {"item": "hat0", "kind": "dislike", "ts": 1_700_000_001_000},
-        {"item": "shoe0", "kind": "positive", "ts": 1_700_000_000_000},
+        {"item": "shoe0", "kind": "click", "ts": 1_700_000_000_000},
     ]
     assert len(call(worker, "/users/ann/history?limit=1").json["history"]) == 1
     for path in ("/candidates/nobody", "/users/nobody/vector", "/items/nothing/similar"):
@@ -163,7 +181,12 @@ def test_history_is_newest_first_and_reads_create_nothing(worker):
         ("/candidates/ann?k=1001", None, 400, "1000"),
         ("/candidates/ann?k=ten", None, 400, "`k`"),
         ("/candidates/ann?k=1&k=2", None, 400, "twice"),
-        ("/candidates/ann?exlude=hat1", None, 400, "exlude"),
+        ("/candidates/ann?exlude=hat1", None, 400, "did you mean `exclude`"),
+        ("/candidates/ann?filter.size.gte=40", None, 400, "did you mean `$gte`"),
+        ("/candidates", {"user": "ann", "filters": {"sale": True}}, 400, "did you mean `filter`"),
+        ("/candidates", {"users": ["ann"], "limit": 5}, 400, "did you mean `k`"),
+        ("/items/hat1/similar?relation=like", None, 400, "relation"),
+        ("/items/nothing", None, 404, "item"),
         ("/candidates/ann?channels=ItemCF", None, 400, "itemcf"),
         ("/candidates/ann?channels=ffm", None, 400, "ffm"),
         ("/candidates/ann?profile=long", None, 400, "short"),

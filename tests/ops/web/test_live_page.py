@@ -112,6 +112,10 @@ def test_a_click_reaches_the_explorer_and_the_charts_without_a_reload(page, site
     site.send([{"user": "newcomer", "item": "item1"}])
     expect_items(page, "history", ["item1"])
     expect_items(page, "candidates", {*AWKWARD_IDS, "item0"})
+    site.send([{"user": "newcomer", "item": "item1", "kind": kind} for kind in ("Add To Cart", MARKUP)])
+    expect(page.locator("#history .tag")).to_have_text("cart")
+    expect(page.locator("#kinds")).to_contain_text("add to cartcart, weight 21")
+    expect(page.locator("#kinds")).to_contain_text(f"{MARKUP}unknown, so positive")
 
     def latency_is_shown():
         site.send([{"user": "newcomer", "item": "item1"}])  # the legend covers only the last few seconds
