@@ -87,7 +87,7 @@ def kafka_rates(bench, deployment, worker, shop):
         def send(count):
             log = unread.folder / f"{count}.csv"
             log = log if log.exists() else log_file(log, Shop(bench.size.items, bench.size.users), count)
-            return command("send", log, "--brokers", unread.brokers, "--prefix", unread.prefix)
+            return command("send", log, "--again", "--brokers", unread.brokers, "--prefix", unread.prefix)
 
         for name, count, measure in (
             ("The requests topic", bench.events // 200, requests),

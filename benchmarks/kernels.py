@@ -40,7 +40,6 @@ def overlap(engine, users):
 
 def reads(bench, engine, shop, users, size):
     items, users = shop.events(QUERIES).items, users[:QUERIES]
-    narrow = {"category": "shoes", "brand": "Kelp", "colour": "red", "type": "boots"}
     kinds = {
         "A user": [Request(user=user) for user in users],
         "An unknown user": [Request(user=f"not {user}") for user in users],
@@ -49,11 +48,12 @@ def reads(bench, engine, shop, users, size):
         "Only seen items": [Request(user=user, only_seen=True) for user in users],
         "A user, k = 1,000": [Request(user=user, k=1000) for user in users],
         "A user, excluding 100 items": [Request(user=user, exclude=items) for user in users],
-        "A filter that 1 item in 12 passes": [Request(user=user, filter={"category": "toys"}) for user in users],
-        "A filter that 1 in 4,600 passes": [Request(user=user, filter=narrow) for user in users],
+        "A user, explained": [Request(user=user, explain=True) for user in users],
     }
     calls = {name: [(engine.answer, [request]) for request in requests] for name, requests in kinds.items()}
     calls["Similar items"] = [(engine.similar, item) for item in items]
+    for relation in ("alike", "together"):
+        calls[f"Similar items, `{relation}`"] = [(engine.similar, item, Request(relation=relation)) for item in items]
     for name, some in calls.items():
         each = bench.repeat(lambda some=some: 1e6 * sum(timed(*call) for call in some) / len(some))
         bench.results.add("reads", name, {f"µs at {size.items:,} items": each})
