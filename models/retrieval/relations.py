@@ -16,7 +16,7 @@ _TINY = 1e-9
 _ALIKE_LIKENESS, _ALIKE_BLEND = 20.0, 0.25
 _TOGETHER_LIKENESS, _TOGETHER_BLEND = -6.0, 0.05  # more of the blend would give best-sellers for every seed
 _KINDRED = 0.25  # likeness up to this is not held against a complement, which is often of the same range or brand
-_PAIRS_FLOOR = 0.01  # of the best pair's score
+_PAIRS_FLOOR = 1e-4  # of the best pair's score: low enough that an item with no pair comes after any substitute
 
 
 def relate(relation: Relation, own: Mapping[str, Array], blend: Array) -> None:

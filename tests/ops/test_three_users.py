@@ -63,7 +63,7 @@ def test_a_ranker_gets_lists_by_topic_http_request_and_profile(deployment, shell
     worker.wait(events=3000, lag=0)
     seen = {
         entry["item"]
-        for entry in worker.get("/users/shopper-0/history")["history"]
+        for entry in worker.get("/users/shopper-0/history?limit=5000")["history"]
         if entry["kind"] not in NOT_POSITIVE
     }
     features = {
