@@ -50,6 +50,7 @@ function showCharts(status) {
   ));
   charts.latency.show(samples, lines(["p99", "violet", (s) => s.latency_p99], ["p50", "blue", (s) => s.latency_p50]));
   const names = new Set(["blend", ...status.channels]);
+  names.delete("repeat"); // live recall is of new items
   charts.recall.show(samples, lines(...[...names].map((name) => [name, channelTone(name), (s) => s.recall[name]])));
 }
 
