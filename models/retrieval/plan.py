@@ -86,6 +86,8 @@ class Planner:
         self._cached: dict[tuple[object, ...], Plans] = {}
 
     def plans(self, request: Request, profile: Profile, similar: bool = False) -> Plans:
+        if request.relation and not request.items:
+            raise RequestError("`relation` needs `items`, which the list is to be related to")
         k = profile.k if request.k is None else request.k
         wanted = tuple(request.channels or (() if request.relation else profile.channels))
         key = (

@@ -191,7 +191,15 @@ class Workspace:
             self.pool, self._eligibility, store.tables, self._visitor, items, ordered, user, now, request.only_seen
         )
         bar(self._eligibility, basket)
-        return self._known(user, count)
+        return self._known(user, self._keep_newest(len(set(seeds.tolist()))) if request.relation else count)
+
+    def _keep_newest(self, count: int) -> int:
+        """Leaves the rest of the history to the eligibility rule alone. Gives the number of seeds."""
+        query, history = self.pool.query[0], self.pool.history
+        history[:count] = history[query["length"] - count : query["length"]]
+        query["length"], query["depth"] = count, min(query["depth"], count)
+        query["newest"] *= bool(count)
+        return int(query["depth"])
 
     def _known(self, user: int, seeds: int) -> bool:
         self._user, self._seeds = user, seeds

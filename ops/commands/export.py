@@ -58,7 +58,6 @@ def run(args: argparse.Namespace) -> None:
     with write_rows(args.out) as write:
         with starting_engine():
             engine = _engine(args, settings)
-        engine.check(request, profile)
         of_users, withdrawn = SUBJECTS[args.what] == "user", engine.withdrawn(request.ts or 0)
         known = engine.user_ids() if of_users else [item for item in engine.item_ids() if item not in withdrawn]
         ids, written = known if given is None else given, 0

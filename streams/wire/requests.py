@@ -35,7 +35,7 @@ class WireRequest(Struct, tag="request", kw_only=True, omit_defaults=True, forbi
         None
     )
     explain: Annotated[bool | None, Meta(description="Adds each channel's score for each candidate")] = None
-    relation: Annotated[Relation | None, Meta(description="To the last of `items`: substitutes or complements")] = None
+    relation: Annotated[Relation | None, Meta(description="To `items`: substitutes or complements")] = None
     ts: Time | None = None
     profile: str | None = None
 

@@ -30,7 +30,16 @@ def test_alike_gives_substitutes_and_together_complements(engine):
         assert ({item[:-1] for item in alike}, {item[:-1] for item in together}) == ({thing}, {other})
 
 
-def test_a_relation_cannot_go_with_channels():
+def test_a_known_users_past_only_rules_related_items_out(engine):
+    engine.learn(events(("me", "tent1"), *(("me", f"lamp{n}") for n in range(4)), start=engine.stats().clock))
+    assert sorted(ask(engine, "me", items=["tent0"], relation="alike", k=3).items) == ["tent2", "tent3", "tent4"]
+    assert {item[:-1] for item in ask(engine, "me", items=["tent0"], relation="together", k=5).items} == {"pegs"}
+    assert len(ask(engine, "me", items=["unknown"], relation="together", k=5).items) == 5
+
+
+def test_a_relation_needs_items_and_cannot_go_with_channels():
+    with pytest.raises(RequestError, match="`items`"):
+        ask(engine_with(), "me", relation="alike")
     with pytest.raises(RequestError, match="`channels`"):
         engine_with().similar("a", Request(relation="alike", channels=["itemcf"]))
 
