@@ -18,7 +18,6 @@ from freshrecall.models.blend.scorer import Blend
 from freshrecall.models.blend.training import BlendTrainer
 from freshrecall.models.channels.registry import make_channels, with_versions
 from freshrecall.models.channels.vector import VectorChannel
-from freshrecall.models.filter_language import parse_filter
 from freshrecall.models.kinds import DISLIKE, HISTORY_KINDS, IMPRESSION
 from freshrecall.models.nn.embeddings import WIDTH
 from freshrecall.models.records import (
@@ -35,7 +34,7 @@ from freshrecall.models.records import (
     UserRecord,
 )
 from freshrecall.models.retrieval.retriever import Retriever
-from freshrecall.models.retrieval.rules import EditMark, outdating
+from freshrecall.models.retrieval.rules import EditMark, outdating, request_filter
 from freshrecall.models.settings import ModelSettings, Profile
 from freshrecall.models.store.catalogue import Catalogue
 from freshrecall.models.store.eviction import Eviction
@@ -218,7 +217,7 @@ class Engine:
     def check(self, request: Request, profile: Profile = _PROFILE) -> None:
         """Raises the `RequestError` that `answer` would."""
         self._retriever.planner.plans(request, profile)
-        parse_filter(request.filter or {})
+        request_filter(request.filter, self._catalogue.edits)
 
     def similar(
         self, item: str, request: Request = _REQUEST, profile: Profile = _PROFILE, now: int | None = None

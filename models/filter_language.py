@@ -14,9 +14,10 @@ from freshrecall.models.records import RequestError, Scalar, feature_name
 MAX_DEPTH, MAX_CONDITIONS, MAX_OPERANDS = 16, 256, 16_384
 COMPARISONS = ("$gt", "$gte", "$lt", "$lte")
 OPERATORS = ("$eq", "$ne", "$in", "$nin", *COMPARISONS, "$exists", "$not")
-JOINS = ("$and", "$or", "$not")
+JOINS = ("$and", "$or", "$nor", "$not")
 REFERENCES = ("$user", "$item", "$now")
 _OTHER_NAMES = {"$ge": "$gte", "$le": "$lte", "$min": "$gte", "$max": "$lte", "$neq": "$ne", "$notin": "$nin"}
+_SIGNS = {">": "$gt", ">=": "$gte", "<": "$lt", "<=": "$lte", "=": "$eq", "==": "$eq", "!=": "$ne", "<>": "$ne"}
 _MAX_SECONDS = 1e11
 
 
@@ -73,15 +74,15 @@ def tests_in(condition: Condition) -> Iterator[Test]:
 
 def is_operator(key: str) -> bool:
     """With its `$` or without."""
-    return key.startswith("$") or f"${key.lower()}" in (*OPERATORS, *JOINS, *REFERENCES)
+    return key.startswith("$") or key in _SIGNS or f"${key.lower()}" in (*OPERATORS, *JOINS, *REFERENCES)
 
 
 def _fault(what: str) -> RequestError:
     return RequestError(f"bad filter: {what}")
 
 
-def _unknown(key: str, known: Sequence[str], where: str) -> RequestError:
-    spelled = "$" + key.lstrip("$").lower()[:40]
+def unknown_operator(key: str, known: Sequence[str], where: str) -> RequestError:
+    spelled = _SIGNS.get(key) or "$" + key.lstrip("$").lower()[:40]
     close = get_close_matches(_OTHER_NAMES.get(spelled, spelled), known, 1, 0.7)
     advice = f"did you mean `{close[0]}`?" if close else f"choose from {', '.join(known)}"
     return _fault(f"there is no operator `{key:.40}` {where}; {advice}")
@@ -105,12 +106,13 @@ def _whole(given: Any, depth: int) -> Condition:
     for key, value in _entries(given, depth):
         if key == "$not":
             parts.append(Join("$not", (_whole(value, depth + 1),)))
-        elif key in ("$and", "$or"):
+        elif key in JOINS:
             if not (isinstance(value, list | tuple) and 0 < len(value) <= MAX_CONDITIONS):
                 raise _fault(f"`{key}` takes an array of 1 to {MAX_CONDITIONS} filters")
-            parts.append(Join("$or" if key == "$or" else "$and", tuple(_whole(one, depth + 1) for one in value)))
+            join = Join("$and" if key == "$and" else "$or", tuple(_whole(one, depth + 1) for one in value))
+            parts.append(Join("$not", (join,)) if key == "$nor" else join)
         elif key.startswith("$") or (f"${key.lower()}" in JOINS and _holds_object(value)):
-            raise _unknown(key, JOINS, "outside a feature")
+            raise unknown_operator(key, JOINS, "outside a feature")
         elif value is not None:
             parts.append(_feature(feature_name(key), value, depth))
     return _all(parts)
@@ -128,7 +130,7 @@ def _feature(name: str, given: Any, depth: int) -> Condition:
         if key in OPERATORS:
             parts.append(_operation(name, key, value, depth + 1))
         elif is_operator(key):
-            raise _unknown(key, OPERATORS + REFERENCES, f"for `{name:.40}`")
+            raise unknown_operator(key, OPERATORS + REFERENCES, f"for `{name:.40}`")
         elif value is not None:  # as in records, {"size": {"eu": 42}} is about `size.eu`
             parts.append(_feature(feature_name(f"{name}.{key}"), value, depth + 1))
     return _all(parts)
@@ -171,7 +173,7 @@ def _operand(name: str, given: Any) -> Operand:
         raise _fault(f"`{name:.40}` is compared with {given!r:.40}, which is not a value or one reference")
     ((source, argument),) = given.items()
     if source not in REFERENCES:
-        raise _unknown(source, REFERENCES, f"in a value for `{name:.40}`")
+        raise unknown_operator(source, REFERENCES, f"in a value for `{name:.40}`")
     if source == "$now":
         if type(argument) not in (int, float) or not abs(argument) < _MAX_SECONDS:
             raise _fault("`$now` takes the seconds to add, such as -86400 for a day ago")

@@ -17,7 +17,7 @@ from freshrecall.models.store.facets import LAST_KEY, NUMBERS, TIMES, facet, fac
 from freshrecall.state.tables.arrays import Array
 
 # A number may be a time too: in seconds, milli-, micro- or nanoseconds, told apart by size, and from 1973 on.
-_FIRST_MS, _LAST_MS, _UNITS_PER_MS = 1e11, math.nextafter(1e14, 0), (1e-3, 1.0, 1e3, 1e6)
+_FIRST_SECOND, _UNITS_PER_SECOND = 1e8, (1.0, 1e3, 1e6, 1e9)
 
 Lookup = Callable[[Reference], list[Scalar]]
 _Stretch = tuple[int, int, int]  # a facet's name, and its first and last key
@@ -63,9 +63,13 @@ def _stretches(test: Test, values: Iterable[Scalar | Ordered]) -> Iterator[_Stre
             yield name, (key := facet(test.name, value)), key
         elif bound := value if isinstance(value, Ordered) else ordered(value):
             yield name | (TIMES if bound.is_time else NUMBERS), *_compared(operator, bound.value)
-            for unit in _UNITS_PER_MS if bound.is_time else ():
-                first, last = _compared(operator, bound.value / 1000 if unit < 1 else bound.value * unit)
-                yield name | NUMBERS, max(first, order_key(_FIRST_MS * unit)), min(last, order_key(_LAST_MS * unit))
+            for unit in _UNITS_PER_SECOND:
+                least, most = _FIRST_SECOND * unit, math.nextafter(_FIRST_SECOND * unit * 1000, 0)
+                if bound.is_time:
+                    first, last = _compared(operator, bound.value / 1000 if unit == 1 else bound.value * (unit / 1000))
+                    yield name | NUMBERS, max(first, order_key(least)), min(last, order_key(most))
+                elif least <= bound.value <= most:
+                    yield name | TIMES, *_compared(operator, bound.value * 1000 / unit)
 
 
 def _compared(operator: str, bound: float) -> tuple[int, int]:

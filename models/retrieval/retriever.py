@@ -14,6 +14,7 @@ from freshrecall.models.filters.index import FilterIndex
 from freshrecall.models.records import CandidateList, Request
 from freshrecall.models.retrieval.listing import MAX_ENTRIES
 from freshrecall.models.retrieval.plan import ALONE, Planner, Plans
+from freshrecall.models.retrieval.rules import request_filter
 from freshrecall.models.retrieval.usage import ListUsage
 from freshrecall.models.retrieval.workspace import Workspace
 from freshrecall.models.settings import Profile
@@ -87,9 +88,9 @@ class Retriever:
         return rows[:k], scores[:k]
 
     def _answer(self, plans: Plans, request: Request, profile: Profile, now: int) -> CandidateList:
-        space = self._borrow(profile)
+        own, space = request_filter(request.filter, self._catalogue.edits), self._borrow(profile)
         plan = plans.known if space.begin_request(request, now) else plans.unknown
-        space.filter(request.user, now, request.filter)
+        space.filter(request.user, now, own)
         space.fill_pool(plan)
         space.relate(plan)
         size = space.choose(plan, 0)

@@ -8,7 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from freshrecall.models.filter_language import Condition, Reference, Test, parse_filter, tests_in
+from freshrecall.models.filter_language import (
+    OPERATORS,
+    Condition,
+    Reference,
+    Test,
+    parse_filter,
+    tests_in,
+    unknown_operator,
+)
 from freshrecall.models.filters.index import FilterIndex
 from freshrecall.models.filters.matching import Matcher, Resolved, resolved
 from freshrecall.models.pool.eligibility import Eligibility
@@ -35,6 +43,16 @@ class EditMark(NamedTuple):
 
     log: EditLog
     edits: int
+
+
+def request_filter(given: Mapping[str, Any] | None, edits: EditLog) -> list[Condition]:
+    """Also refuses a mistake that only the catalogue shows, as `{"price": {"min": 5}}` where prices are plain."""
+    conditions = [parse_filter(given)] if given else []
+    for test in (test for condition in conditions for test in tests_in(condition) if "." in test.name):
+        outer, _, inner = test.name.rpartition(".")
+        if edits.may_be_held(facet_name(outer)) and not edits.may_be_held(facet_name(test.name)):
+            raise unknown_operator(inner, OPERATORS, f"for `{outer:.40}`, and no item has such an inner feature")
+    return conditions
 
 
 class Filtering:

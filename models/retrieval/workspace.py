@@ -5,9 +5,8 @@ A list is made in four steps: `begin` a query, `fill_pool` from the channels, `c
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -108,9 +107,9 @@ class Workspace:
             bar(self._eligibility, store.items.rows(request.exclude))
         return known
 
-    def filter(self, name: str | None, now: int, own: Mapping[str, Any] | None = None) -> None:
+    def filter(self, name: str | None, now: int, own: Sequence[Condition] = ()) -> None:
         """Holds the query to its profile's filter and its own. `name` is the user's id."""
-        if conditions := [*self._standing, parse_filter(own)] if own else self._standing:
+        if conditions := [*self._standing, *own]:
             self._filtering.apply(conditions, Subject(name, self._user, self.pool.query["newest"].item(), now))
 
     def fill_pool(self, plan: Plan) -> None:

@@ -43,6 +43,8 @@ def moment(value):
 def compares(name, held, bound):
     if moment(bound) and (epoch := number(held) or 0) >= 1e8:
         held = datetime.fromtimestamp(epoch / (1000 if epoch >= 1e11 else 1), UTC)
+    if moment(held) and (epoch := number(bound) or 0) >= 1e8:
+        bound = datetime.fromtimestamp(epoch / (1000 if epoch >= 1e11 else 1), UTC)
     read = moment if moment(bound) else number
     return read(held) is not None and read(bound) is not None and COMPARE[name](read(held), read(bound))
 
@@ -78,8 +80,8 @@ def meets(values, condition, scope):
 
 def passes(features, rule, scope):
     def holds(key, given):
-        if key in ("$and", "$or"):
-            return (all if key == "$and" else any)(passes(features, part, scope) for part in given)
+        if key in ("$and", "$or", "$nor"):
+            return (all if key == "$and" else any)(passes(features, part, scope) for part in given) != (key == "$nor")
         return not passes(features, given, scope) if key == "$not" else meets(listed(features.get(key)), given, scope)
 
     return all(holds(*pair) for pair in rule.items())
@@ -109,7 +111,7 @@ class Draw(random.Random):
     def filter(self):
         rule = {name: self.condition(name) for name in self.sample(sorted(VALUES), self.choice([1, 1, 2]))}
         if self.random() < 0.3:
-            join = self.choice(["$and", "$or", "$or", "$not"])
+            join = self.choice(["$and", "$or", "$or", "$nor", "$not"])
             return {join: rule if join == "$not" else [rule, self.filter()]}
         return rule
 
@@ -157,6 +159,7 @@ def test_a_list_has_only_items_that_pass_and_is_full_while_any_remain(seed, size
         ({"price": {"gte": 5}}, "did you mean `$gte`"),
         ({"price": {"$ge": 5}}, "did you mean `$gte`"),
         ({"price": {"$GT": 5}}, "did you mean `$gt`"),
+        ({"price": {">=": 5}}, "did you mean `$gte`"),
         ({"price": {"$near": 5}}, "no operator `$near`"),
         ({"or": [{"sale": True}]}, "did you mean `$or`"),
         ({"$gt": 5}, "outside a feature"),
@@ -182,6 +185,9 @@ def test_names_are_read_as_in_records_and_a_list_of_sizes_is_no_embedding():
     engine.change([ItemRecord("a", {"size.eu": 42, "release_year": 1999}), ItemRecord("b", {"sizes": sizes})])
     assert ask(engine, "u", filter={"size": {"eu": {"$gt": 40}}, "Release Year": 1999}).items == ["a"]
     assert ask(engine, "u", filter={"sizes": 39.5}).items == ["b"]
+    assert ask(engine, "u", filter={"size": {"us": 9}}).items == []
+    with pytest.raises(RequestError, match=r"did you mean `\$gte`"):
+        ask(engine, "u", filter={"release_year": {"min": 1990}})
 
 
 def test_a_profile_can_keep_mistyped_ids_out():
