@@ -34,6 +34,8 @@ def replay_journal(deployment, without):
     engine, first = first_engine(entries, deployment.folder)
     seen, reached, learned, repeats = set(), defaultdict(int), [], 0
     for position, block in enumerate(entries):
+        if isinstance(block, journal.Configure):  # as after an upgrade, to the new defaults
+            engine = Engine(block.settings, engine.arrays())
         if not isinstance(block, journal.Block) or any(span.after > reached[span.source] for span in block.spans):
             continue
         reached |= {span.source: max(span.end, reached[span.source]) for span in block.spans}
