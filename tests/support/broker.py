@@ -47,10 +47,17 @@ def jars():
     return CACHE / "jars"
 
 
+_given_ports = set()
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Never the same one twice: the system may offer a port again before its first taker has bound it."""
+    while True:
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            if (port := probe.getsockname()[1]) not in _given_ports:
+                _given_ports.add(port)
+                return port
 
 
 def listening(port):
