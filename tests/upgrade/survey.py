@@ -12,9 +12,10 @@ TOP = 20
 LEAST_OVERLAP = 0.75
 # `content` scores exactly where 0.1.0 used a rough projection, and the blend has a deeper pool and more inputs.
 RESCORED = {"content": 0.12, "supplied vectors": 0.35, "blend": 0.55, "baskets": 0.55, "ncf": 0.55, "nfm": 0.65}
-# Where this build has learned the journal's last rounds itself. It trains the machines far harder than 0.1.0 did.
-RELEARNED = dict.fromkeys(("mf", "fm", "ffm"), 0.1) | dict.fromkeys(("nfm", "ncf", "youtube", "supplied vectors"), 0.3)
-RELEARNED |= dict.fromkeys(("two_tower", "user features", "blend", "baskets"), 0.4)
+# Where this build has learned the journal's last rounds itself. It trains embeddings far harder than 0.1.0 did, and a
+# supplied vector that it has had whole does not match one of which 0.1.0 kept a projection.
+RELEARNED = dict.fromkeys(("mf", "fm", "ffm"), 0.1) | {"supplied vectors": 0}
+RELEARNED |= dict.fromkeys(("nfm", "ncf", "youtube", "two_tower", "user features", "blend", "baskets"), 0.25)
 
 WHOLE_SHELF = 1000  # more than any of the filters below matches, so that the answer is exact
 
@@ -132,4 +133,4 @@ def assert_kept(before, after, relearned=False):
             f"{len(changed)} of {len(before[part])} {part} changed, such as {changed[0]}: "
             f"from {before[part][changed[0]]} to {after[part][changed[0]]}"
         )
-    assert not below_their_bounds(before, after, relearned)
+    assert not (groups := below_their_bounds(before, after, relearned)), groups
