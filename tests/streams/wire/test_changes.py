@@ -70,7 +70,7 @@ def test_a_merge_follows_the_guests_clicks():
 @pytest.mark.parametrize(
     ("record", "expected"),
     [
-        ({"item": "i", "price": 5, "hidden": False}, ItemRecord("i", {"price": 5}, hidden=False)),
+        ({"item": "i", "price": 5, "hidden": False}, ItemRecord("i", hidden=False, patch={"price": 5})),
         ({"sku": "i", "price": 5, "ts": NOW}, ItemRecord("i", {"price": 5})),
         (ITEM | {"price": 5, "features": {"brand": "x"}}, ItemRecord("i", {"price": 5, "brand": "x"})),
         (ITEM | {"price": 5, "patch": {"sale": None}}, ItemRecord("i", patch={"price": 5, "sale": None})),
