@@ -95,7 +95,7 @@ def _body(url: str, token: str | None) -> Iterator[bytes]:
 
 def _explanation(error: urllib.error.HTTPError) -> str:
     if error.code == http.HTTPStatus.UNAUTHORIZED:
-        return "it needs its token, in FRESHRECALL_HTTP_TOKEN"
+        return "it needs its administration token, in FRESHRECALL_HTTP_TOKEN"
     try:
         return str(json.loads(error.read(ERROR_BYTES))["error"]["message"])
     except (ValueError, LookupError, TypeError):

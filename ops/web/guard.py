@@ -1,18 +1,19 @@
 """Decides who may talk to the worker.
 
-With a token, the token decides. Without one the worker listens on loopback only, where the danger is a page
+With tokens, their scopes decide. With none the worker listens on loopback only, where the danger is a page
 from elsewhere that is open in the operator's browser: it can post to 127.0.0.1, and by pointing its own name
 there it can also read. The Origin and Host headers give both away, and a page cannot forge them.
 """
 
 from __future__ import annotations
 
-import hmac
+from collections.abc import Sequence, Set
 from functools import lru_cache
+from hashlib import sha256
 
 from aiohttp import web
 
-from freshrecall.ops.config.http_settings import is_loopback
+from freshrecall.ops.config.http_settings import SCOPES, HttpSettings, Scope, is_loopback, setting_of
 from freshrecall.ops.web.answers import HttpError
 
 PAGE_HEADERS = {
@@ -22,18 +23,48 @@ PAGE_HEADERS = {
     ),
     "Referrer-Policy": "no-referrer",
 }
+_EVERY_SCOPE = frozenset(SCOPES)
 
 
-def admit(request: web.Request, token: str | None) -> None:
-    """Raises an `HttpError` unless the request may see or change data."""
+class Guard:
+    def __init__(self, settings: HttpSettings) -> None:
+        self._scopes: dict[bytes, set[Scope]] = {}  # by the token's hash
+        for scope in SCOPES:
+            for token in settings.tokens(scope):
+                self._scopes.setdefault(_hashed(token), set()).update(SCOPES if scope == "admin" else [scope])
+
+    def admit(self, request: web.Request, scopes: Sequence[Scope]) -> None:
+        """Raises an `HttpError` unless the request has one of the scopes."""
+        if not self._scopes:
+            _refuse_other_pages(request)
+        elif self.scopes_of(request).isdisjoint(scopes):
+            raise forbidden("this route", scopes)
+
+    def scopes_of(self, request: web.Request) -> Set[Scope]:
+        if not self._scopes:
+            return _EVERY_SCOPE
+        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and (scopes := self._scopes.get(_hashed(given.strip()))):
+            return scopes
+        raise HttpError(401, "unauthorized", "send the worker's token in the header `Authorization: Bearer TOKEN`")
+
+
+def forbidden(what: str, scopes: Sequence[Scope]) -> HttpError:
+    return HttpError(403, "forbidden", f"{what} needs {token_needed(scopes)}")
+
+
+def token_needed(scopes: Sequence[Scope]) -> str:
+    listed = " or ".join(f"`{setting_of(scope)}`" for scope in scopes if scope != "admin")
+    return "the administration token, `http.token`" + (f", or a token in {listed}" if listed else "")
+
+
+def _hashed(token: str) -> bytes:
+    """The time taken to look up a hash tells nothing about how much of a guess was right."""
+    return sha256(token.encode(errors="replace")).digest()
+
+
+def _refuse_other_pages(request: web.Request) -> None:
     headers = request.headers
-    if token is not None:
-        scheme, _, given = headers.get("Authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not hmac.compare_digest(
-            given.strip().encode(errors="replace"), token.encode()
-        ):
-            raise HttpError(401, "unauthorized", "send the worker's token in the header `Authorization: Bearer TOKEN`")
-        return
     host = headers.get("Host", "localhost")  # only programs leave it out
     if not _names_loopback(host):
         raise HttpError(

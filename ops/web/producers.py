@@ -14,9 +14,11 @@ import msgspec
 from aiohttp import web
 from confluent_kafka import KafkaError
 
-from freshrecall.models.records import Events, Request
+from freshrecall.models.records import Events, Forget, ItemRecord, Merge, Request, UserRecord
+from freshrecall.ops.config.http_settings import Scope
 from freshrecall.ops.config.settings import Settings
 from freshrecall.ops.web.answers import HttpError, bad_request, json_response
+from freshrecall.ops.web.guard import Guard, forbidden
 from freshrecall.ops.web.json_arrays import members
 from freshrecall.ops.web.limits import Bodies
 from freshrecall.ops.web.messages import MAX_RECORDS, Receipt, Rejected
@@ -33,6 +35,13 @@ RECORDS_AT_ONCE, BYTES_AT_ONCE = 500, 64 << 10  # about a millisecond, after whi
 LINE = re.compile(rb"\S[^\n]*")
 QUEUE_WAIT_SECONDS = 0.01  # between tries, while the producer's queue is full
 NOT_AN_EVENT = "a request belongs on POST /candidates or the requests topic"
+RECORD_SCOPES: dict[type, Scope] = {
+    Events: "events",
+    UserRecord: "events",
+    ItemRecord: "catalog",
+    Merge: "identity",
+    Forget: "identity",
+}
 
 
 async def split_records(body: bytes) -> list[bytes]:
@@ -82,7 +91,8 @@ async def _delivered(acks: Acks) -> None:
 
 
 class ProducerRoutes:
-    def __init__(self, worker: Worker, settings: Settings) -> None:
+    def __init__(self, worker: Worker, settings: Settings, guard: Guard) -> None:
+        self._guard = guard
         self._topics = worker.topics
         self._settings = settings
         self._decoder = Decoder(settings.fields)
@@ -92,14 +102,18 @@ class ProducerRoutes:
 
     async def post_events(self, request: web.Request) -> web.Response:
         async with self._bodies.read(request) as body:
-            return await self._take(await split_records(body))
+            return await self._take(request, await split_records(body))
 
-    async def _take(self, values: list[bytes]) -> web.Response:
-        acks, rejected = Acks(), list[Rejected]()
+    async def _take(self, request: web.Request, values: list[bytes]) -> web.Response:
+        """All records are checked before any is sent, so that a call that gets 403 has done nothing."""
+        acks, rejected, checked = Acks(), list[Rejected](), list[list[_Run]]()
+        for start, part in _turns_of(values):
+            async with self._turns.take(begun=start > 0):
+                checked.append(list(self._route(request, part, start, rejected)))
         try:
-            for start, part in _turns_of(values):
-                async with self._turns.take(begun=start > 0):
-                    await self._send(self._route(part, start, rejected), acks)
+            for runs in checked:
+                async with self._turns.take(begun=True):
+                    await self._send(runs, acks)
             await _delivered(acks)
         except DeliveryError as failure:
             if failure.error.fatal() or failure.error.code() == KafkaError._FATAL:
@@ -113,11 +127,14 @@ class ProducerRoutes:
         rejected.sort(key=lambda reject: reject.index)
         return json_response(Receipt(acks.sent, rejected), 200 if not rejected else 207 if acks.sent else 422)
 
-    def _route(self, values: list[bytes], first: int, rejected: list[Rejected]) -> Iterator[_Run]:
+    def _route(self, request: web.Request, values: list[bytes], first: int, rejected: list[Rejected]) -> Iterator[_Run]:
         """The good records, with their topics and keys. The others are added to `rejected`."""
         decoded = self._decoder.decode(values, now_ms())
         rejected += [Rejected(first + position, cause, detail) for position, cause, detail in decoded.rejects]
+        held = self._guard.scopes_of(request)
         for start, record in zip(decoded.starts, decoded.records, strict=True):
+            if (scope := RECORD_SCOPES.get(type(record))) and scope not in held:
+                raise forbidden(f"nothing was sent: record {first + start}", [scope])
             if isinstance(record, Events):
                 yield _Run(self._topics.events, record.users, values[start : start + len(record)])
             elif isinstance(record, Request):
@@ -126,7 +143,7 @@ class ProducerRoutes:
                 role, key = destination(record)
                 yield _Run(getattr(self._topics, role), [key], [values[start]])
 
-    async def _send(self, runs: Iterator[_Run], acks: Acks) -> None:
+    async def _send(self, runs: list[_Run], acks: Acks) -> None:
         producer = self.connect()
         for topic, keys, values in runs:
             while (queued := producer.send_many(topic, keys, values, acks)) < len(keys):

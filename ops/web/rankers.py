@@ -15,6 +15,7 @@ from freshrecall.models.records import CandidateList, Request, RequestError
 from freshrecall.ops.config.settings import Settings
 from freshrecall.ops.web import messages as m
 from freshrecall.ops.web.answers import HttpError, bad_request, json_response, streamed
+from freshrecall.ops.web.guard import Guard, forbidden
 from freshrecall.ops.web.json_arrays import members
 from freshrecall.ops.web.limits import Allowance, Bodies
 from freshrecall.ops.web.parameters import context_of, filter_of, id_of, query_of
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from freshrecall.streams.worker.worker import Worker
 
 T = TypeVar("T")
+ListMaker = Callable[[Request, "Engine"], CandidateList]
 
 LIST_COST = 100  # of a list besides its candidates, counted in candidates
 WORK_IN_FLIGHT = 2_500_000  # candidates, in calls for several lists: two of the largest, or many of the usual size
@@ -37,7 +39,8 @@ MAX_VALUES = 200_000  # in one request: several times its longest lists together
 
 
 class RankerRoutes:
-    def __init__(self, worker: Worker, settings: Settings) -> None:
+    def __init__(self, worker: Worker, settings: Settings, guard: Guard) -> None:
+        self._guard = guard
         self._worker = worker
         self._settings = settings
         self._caught_up = False
@@ -45,7 +48,8 @@ class RankerRoutes:
 
     async def get_candidates(self, request: web.Request) -> web.Response:
         _, asked = _from_url(request, "user")
-        return json_response(await self._read(lambda engine: self._list(_split_commas(asked, engine), engine)))
+        make = self._list_maker(request, [asked])
+        return json_response(await self._read(lambda engine: make(_split_commas(asked, engine), engine)))
 
     async def similar(self, request: web.Request) -> web.Response:
         item, asked = _from_url(request, "item")
@@ -67,21 +71,34 @@ class RankerRoutes:
                     return asked
 
                 if isinstance(asked := await _from_body(body, admit), Request):
-                    return json_response(await self._read(partial(self._list, asked)))
-                chunks = self._encoded_lists(asked)
+                    return json_response(await self._read(partial(self._list_maker(request, [asked]), asked)))
+                chunks = self._encoded_lists(self._list_maker(request, asked), asked)
                 if (first := await anext(chunks)).endswith(b"]"):
                     return web.Response(body=first, content_type="application/json")
                 response = web.StreamResponse(headers={"Content-Type": "application/json"})
                 return await streamed(request, response, _after(first, chunks))
 
+    def _list_maker(self, request: web.Request, requests: list[Request]) -> ListMaker:
+        """`only_seen` and `because` both spell out a stored history, so they take the scope that its route does."""
+        if "history" in self._guard.scopes_of(request):
+            return self._list
+        if any(asked.only_seen and asked.user is not None for asked in requests):
+            raise forbidden("`only_seen` shows a user's history, so it", ["history"])
+        return self._list_without_history
+
+    def _list_without_history(self, asked: Request, engine: Engine) -> CandidateList:
+        found, given = self._list(asked, engine), {*(asked.history or ()), *(asked.items or ())}
+        found.because = [seed if seed in given else None for seed in found.because]
+        return found
+
     def _list(self, asked: Request, engine: Engine) -> CandidateList:
         return self._worker.numbered(engine.answer([asked], self._settings.profile(asked.profile), now_ms()))[0]
 
-    async def _encoded_lists(self, requests: list[Request]) -> AsyncIterator[bytes]:
+    async def _encoded_lists(self, make: ListMaker, requests: list[Request]) -> AsyncIterator[bytes]:
         """A JSON array in chunks, so that a large one is never whole in memory. Only the last ends with a bracket."""
         waiting, chunk, checked = deque(requests), bytearray(b"["), False
         while waiting:
-            lists = await self._read(partial(one_turn, self._list, waiting), begun=len(waiting) < len(requests))
+            lists = await self._read(partial(one_turn, make, waiting), begun=len(waiting) < len(requests))
             chunk += msgspec.json.encode(lists)[1:-1] + b"," * bool(waiting)
             if waiting and len(chunk) > CHUNK_BYTES:
                 if not checked:  # once a chunk has gone, no error can be told

@@ -13,13 +13,14 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from freshrecall.models.records import RequestError
+from freshrecall.ops.config.http_settings import SCOPES
 from freshrecall.ops.config.settings import Settings
 from freshrecall.ops.monitoring.metrics import Metrics
 from freshrecall.ops.monitoring.monitor import Monitor
 from freshrecall.ops.web.answers import SAFETY_HEADERS, HttpError, bad_request
 from freshrecall.ops.web.documents import DocumentRoutes
-from freshrecall.ops.web.guard import admit
-from freshrecall.ops.web.operations import OPERATIONS
+from freshrecall.ops.web.guard import Guard
+from freshrecall.ops.web.operations import OPEN, OPERATIONS
 from freshrecall.ops.web.operators import OperatorRoutes
 from freshrecall.ops.web.producers import ProducerRoutes
 from freshrecall.ops.web.rankers import RankerRoutes
@@ -34,23 +35,25 @@ log = logging.getLogger(__name__)
 
 # aiohttp's default stops at braces and slashes, which an id may hold.
 ID_IN_PATH = r"{\1:[\\s\\S]+}"
-OPEN_ROUTES = {"page", "asset", *(operation.name for operation in OPERATIONS if operation.open)}
+# Any token may learn that a route is unknown.
+ROUTE_SCOPES = {"page": OPEN, "asset": OPEN, "unknown": SCOPES} | {route.name: route.scopes for route in OPERATIONS}
 
 
 def install_routes(app: web.Application, worker: Worker, settings: Settings) -> None:
     monitor = Monitor(worker, settings)
     metrics = Metrics(monitor, settings)
-    producers, documents = ProducerRoutes(worker, settings), DocumentRoutes()
-    owners = (producers, RankerRoutes(worker, settings), OperatorRoutes(worker, monitor, metrics), documents)
+    guard = Guard(settings.http)
+    producers, documents = ProducerRoutes(worker, settings, guard), DocumentRoutes()
+    owners = (producers, RankerRoutes(worker, settings, guard), OperatorRoutes(worker, monitor, metrics), documents)
     for operation in OPERATIONS:
         (handler,) = (getattr(owner, operation.name) for owner in owners if hasattr(owner, operation.name))
         resource = app.router.add_resource(re.sub(r"{(user|item)}", ID_IN_PATH, operation.path), name=operation.name)
         resource.add_route(operation.method, handler)
-        if operation.open:  # some load balancers probe with HEAD
+        if operation.scopes == OPEN:  # some load balancers probe with HEAD
             resource.add_route("HEAD", handler)
     app.router.add_get("/", documents.asset, name="page")
     app.router.add_get("/static/{name}", documents.asset, name="asset")
-    app.middlewares.append(_middleware(settings.http.token, monitor, metrics))
+    app.middlewares.append(_middleware(guard, monitor, metrics))
 
     async def background(_: web.Application) -> AsyncIterator[None]:
         producers.connect()
@@ -62,15 +65,15 @@ def install_routes(app: web.Application, worker: Worker, settings: Settings) -> 
     app.cleanup_ctx.append(background)
 
 
-def _middleware(token: str | None, monitor: Monitor, metrics: Metrics) -> Middleware:
+def _middleware(guard: Guard, monitor: Monitor, metrics: Metrics) -> Middleware:
     """Admits a request, times it, and turns whatever goes wrong into a JSON error."""
 
     @web.middleware
     async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
         started, route = perf_counter(), request.match_info.route.name or "unknown"
         try:
-            if route not in OPEN_ROUTES:
-                admit(request, token)
+            if scopes := ROUTE_SCOPES[route]:
+                guard.admit(request, scopes)
             response = await handler(request)
         except Exception as error:
             response = _http_error(error, request, monitor).response()

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from freshrecall.models.records import CandidateList
+from freshrecall.ops.web.guard import token_needed
 from freshrecall.ops.web.messages import Failure, Reply
 from freshrecall.ops.web.operations import OPERATIONS, Body, Operation
 from freshrecall.streams.wire.requests import WireRequest
@@ -27,6 +28,11 @@ RECORD_TYPES = {
     "list": CandidateList,
     "reply": Reply,
 }
+ABOUT_TOKENS = (
+    "Needed if `http.token` is set. That token has every scope, and one in `http.SCOPE_tokens` has that scope. "
+    "Posting needs `events` for events and `user` records, `catalog` for `item`, and `identity` for `merge` and "
+    "`forget`. Without `history`, `only_seen` is refused for a user, and `because` names only the request's own items"
+)
 
 
 def record_schema(name: str) -> Schema:
@@ -49,7 +55,7 @@ def openapi_document() -> Schema:
         "security": [{"token": []}, {}],
         "components": {
             "schemas": dict(sorted(components.items())),
-            "securitySchemes": {"token": {"type": "http", "scheme": "bearer", "description": "If `http.token` is set"}},
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer", "description": ABOUT_TOKENS}},
         },
     }
 
@@ -86,7 +92,17 @@ def _operation(operation: Operation, components: Schema) -> Schema:
         described["requestBody"] = {"required": True, "content": _content(operation.body, components)}
     if operation.name == "post_events":
         described["requestBody"]["content"]["application/x-ndjson"] = {}
-    return described | ({"security": []} if operation.open else {})
+    return described | _access(operation)
+
+
+def _access(operation: Operation) -> Schema:
+    if not operation.scopes:
+        return {"description": "Needs no token.", "security": []}
+    scopes = dict.fromkeys([*operation.scopes, "admin"])
+    return {
+        "description": f"Needs {token_needed(operation.scopes)}.",
+        "security": [*({"token": [scope]} for scope in scopes), {}],  # the last is for a worker with no token
+    }
 
 
 def _parameters(operation: Operation) -> list[Schema]:
