@@ -22,7 +22,8 @@ from freshrecall.ops.console.progress import say
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.files.log import Log
 from freshrecall.streams.kafka.bookmark import Bookmark, Mark
-from freshrecall.streams.kafka.cluster import Cluster, KafkaAway, Topic
+from freshrecall.streams.kafka.cluster import Cluster, Topic
+from freshrecall.streams.kafka.errors import KafkaAway
 from freshrecall.streams.kafka.sender import Sender
 from freshrecall.streams.wire.decoder import Record
 from freshrecall.streams.wire.identity import Identity

@@ -39,6 +39,7 @@ def run(args: argparse.Namespace) -> None:
     from freshrecall.streams.journal.topic import Journal
     from freshrecall.streams.kafka.cluster import retry_while_away
     from freshrecall.streams.kafka.dead_letters import set_aside
+    from freshrecall.streams.kafka.input_topics import InputTopics
     from freshrecall.streams.kafka.topics import topic_names
 
     kafka, wanted = load_settings(args).kafka, args.offsets
@@ -49,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
         raise FreshrecallError(f"The journal {journal.name} holds offsets {low} to {high - 1}")
     reads = list(journal.each(wanted.start, wanted.stop))
     blocks = [read.entry for read in reads if isinstance(read.entry, Block)]
-    found = retry_while_away(lambda: journal.cluster.describe([topics.events, topics.catalog]))
+    found = retry_while_away(InputTopics(journal.cluster, topics).find)
     sources = source_records(blocks, found, topics.events)
     for line in [*map(_shown, reads), *(f"Source records: {source}" for source in shown_sources(sources))]:
         print(printable(line))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from datetime import date
 from difflib import get_close_matches
 from functools import cache
 from typing import Annotated, Any, Literal, cast, get_args, get_origin
@@ -106,6 +107,7 @@ class Layers:
             done += 1
             if done < len(path):
                 table = table.setdefault(path[done - 1], {})
+        value = value.isoformat() if isinstance(value, date) else value  # TOML has dates and times
         readings = _readings(value) if as_text else [value]
         is_table = fields_of(annotation) or entry_type(annotation) is not None
         if isinstance(readings[0], dict) and (is_table or (not as_text and self._in_open_table(path))):

@@ -41,7 +41,7 @@ class Driver:
         self._polled = time.monotonic()
         self._sender = Sender(deployment.kafka)
         options = {"auto.offset.reset": "earliest", "fetch.wait.max.ms": 10, "log_level": 0}
-        self._consumer = Consumer(consumer_config(deployment.kafka) | options)
+        self._consumer = Consumer(consumer_config(deployment.kafka, options=options))
         self._consumer.assign([TopicPartition(TOPICS.candidates, n, OFFSET_BEGINNING) for n in range(PARTITIONS)])
 
     def send(self, total: int) -> None:

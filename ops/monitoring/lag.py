@@ -11,6 +11,7 @@ from msgspec import Struct
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.kafka.clients import consumer_config
 from freshrecall.streams.kafka.cluster import Cluster, GroupOffsets
+from freshrecall.streams.kafka.input_topics import InputTopics
 from freshrecall.streams.kafka.settings import KafkaSettings
 from freshrecall.streams.kafka.topics import group_id, topic_names
 
@@ -43,11 +44,12 @@ class LagProbe:
         self._settings = settings
         self._cluster = Cluster(settings)
         self._cluster.connect(timeout=CONNECT_SECONDS)
+        self._inputs = InputTopics(self._cluster, topic_names(settings))
 
     def measure(self) -> LagReport:
         settings, topics = self._settings, topic_names(self._settings)
         try:
-            inputs = self._cluster.describe([topics.events, topics.catalog])
+            inputs = self._inputs.find()
             offsets = self._cluster.group_offsets(inputs, group_id(settings))
             now = time.time()  # before the reading below, which must not count as lag
             written = self._first_times([p for p in offsets if p.lag])
@@ -66,7 +68,7 @@ class LagProbe:
                 expired=0 if p.committed is None else max(0, p.low - p.committed),
                 held=max(0, p.high - p.stable),
             )
-            for p in sorted(offsets, key=lambda p: (p.topic != topics.events, p.partition))
+            for p in sorted(offsets, key=lambda p: (topics.is_catalog(p.topic), p.topic, p.partition))
         ]
         return LagReport(
             ts=int(now * 1000),
@@ -89,7 +91,7 @@ class LagProbe:
             "max.partition.fetch.bytes": 1024,
             "fetch.wait.max.ms": 10,
         }
-        with closing(Consumer(consumer_config(self._settings) | one_batch_each)) as consumer:
+        with closing(Consumer(consumer_config(self._settings, options=one_batch_each))) as consumer:
             consumer.assign([TopicPartition(p.topic, p.partition, p.high - p.lag) for p in behind])
             waiting: set[tuple[str | None, int | None]] = {(p.topic, p.partition) for p in behind}
             deadline = time.monotonic() + READ_SECONDS

@@ -17,6 +17,7 @@ from freshrecall.streams.journal.entries import Offsets
 from freshrecall.streams.journal.sources import is_by_id, source_name, successor
 from freshrecall.streams.kafka.clients import consumer_config
 from freshrecall.streams.kafka.cluster import DENIED, Cluster, retry_while_away
+from freshrecall.streams.kafka.input_topics import InputTopics
 from freshrecall.streams.kafka.refused import LOST, Refused
 from freshrecall.streams.kafka.topics import Topics, group_id
 
@@ -36,7 +37,7 @@ CANNOT_JOIN = {  # with the remedies
     KafkaError.INCONSISTENT_GROUP_PROTOCOL: "Another program uses this group. Stop it, or use another --prefix",
     KafkaError.GROUP_MAX_SIZE_REACHED: "Raise the broker's group.max.size",
 }
-REMADE = "an input topic was deleted or made again"
+REMADE = "an input topic was made, deleted or made again"
 
 
 class StartOver(Exception):
@@ -51,7 +52,7 @@ class Inputs:
         self.rebalances = 0
         self.fetched_at = 0.0
         self._cluster, self._topics, self._applied = cluster, topics, applied
-        self._names = [topics.catalog, topics.events]
+        self._finder = InputTopics(cluster, topics)
         self._ids = retry_while_away(self._topic_ids)
         self._remade = False
         threading.Thread(target=self._watch_topics, name="topics", daemon=True).start()
@@ -75,11 +76,12 @@ class Inputs:
             "queued.min.messages": 50_000,
             "on_commit": self._on_commit,
         }
-        self._consumer = Consumer(consumer_config(cluster.settings, group_id(cluster.settings)) | options)
-        self._consumer.subscribe(self._names, on_assign=self._on_assign, on_revoke=self._on_revoke)
+        self._consumer = Consumer(consumer_config(cluster.settings, group_id(cluster.settings), options))
+        names = sorted({topics.catalog, topics.events, *self._ids})
+        self._consumer.subscribe(names, on_assign=self._on_assign, on_revoke=self._on_revoke)
 
     def _topic_ids(self) -> dict[str, str]:
-        return {name: topic.id for name, topic in self._cluster.describe(self._names).items()}
+        return {name: topic.id for name, topic in self._finder.find().items()}
 
     def _watch_topics(self) -> None:
         """Has a thread of its own, so that fetching goes on while the broker that is asked does not answer."""
@@ -106,13 +108,13 @@ class Inputs:
         self.rebalances += 1
 
     def _new_buffer(self, commit: TopicPartition, applied: Offsets, high: int) -> PartitionBuffer:
-        topic, partition, is_catalog = commit.topic, commit.partition, commit.topic == self._topics.catalog
-        source = source_name(topic, self._ids[topic], partition, {*applied, commit.metadata}, is_catalog)
+        topic, partition, own_events = commit.topic, commit.partition, commit.topic == self._topics.events
+        source = source_name(topic, self._ids[topic], partition, {*applied, commit.metadata}, own_events)
         # Deleting a topic deletes its commits. Without an id, only that tells it from a topic that lost records.
         if applied.get(source, 0) > high and commit.offset < 0 and not is_by_id(source, topic, self._ids[topic]):
             log.warning("%s was made again, so partition %d is read from its start", topic, partition)
             source = successor(source)
-        buffer = PartitionBuffer(topic, partition, source, is_catalog)
+        buffer = PartitionBuffer(topic, partition, source, self._topics.is_catalog(topic))
         self._by_partition[topic, partition] = buffer
         self.buffers = sorted([*self.buffers, buffer], key=lambda buffer: not buffer.is_catalog)
         return buffer

@@ -18,8 +18,9 @@ from freshrecall.streams.intake.inputs import Inputs, StartOver
 from freshrecall.streams.intake.merge import MergedBatch, PartitionBuffer, empty_batch, release
 from freshrecall.streams.intake.messages import Drained, Failed, Owned, Progress, Setup, ToIntake
 from freshrecall.streams.intake.packing import pack
-from freshrecall.streams.kafka.cluster import PATIENCE_SECONDS, Cluster, KafkaAway
+from freshrecall.streams.kafka.cluster import PATIENCE_SECONDS, Cluster
 from freshrecall.streams.kafka.dead_letters import send_dead_letter
+from freshrecall.streams.kafka.errors import KafkaAway
 from freshrecall.streams.kafka.producer import Producer
 from freshrecall.streams.kafka.refused import NewDeadLetters, Refused
 from freshrecall.streams.wire.decoder import Decoder

@@ -24,7 +24,7 @@ class Follower:
         """With `skim`, blocks and parts are not decoded, and their entry is None."""
         self._topic, self._skim = topic, skim
         options = {"isolation.level": "read_uncommitted", "queued.max.messages.kbytes": PREFETCH_KBYTES}
-        self._consumer = Consumer(consumer_config(settings) | options)
+        self._consumer = Consumer(consumer_config(settings, options=options))
 
     def seek(self, position: int) -> None:
         self._position = position

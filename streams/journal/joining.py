@@ -23,7 +23,7 @@ from freshrecall.streams.journal.placing import Foreign, Placing
 from freshrecall.streams.journal.replica import Replica
 from freshrecall.streams.journal.topic import Journal
 from freshrecall.streams.journal.upgrade import Handover
-from freshrecall.streams.kafka.cluster import KafkaAway
+from freshrecall.streams.kafka.errors import KafkaAway
 
 log = logging.getLogger(__name__)
 

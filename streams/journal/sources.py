@@ -14,10 +14,10 @@ from freshrecall.streams.kafka.cluster import NO_TOPIC_ID, Topic
 _MADE_AGAIN = "+"
 
 
-def source_name(topic: str, topic_id: str, partition: int, known: Container[str | None], is_catalog: bool) -> str:
-    """`known` are the sources that the deployment has met."""
+def source_name(topic: str, topic_id: str, partition: int, known: Container[str | None], own_events: bool) -> str:
+    """`known` are the sources that the deployment has met. `own_events` tells its own topic of events."""
     # Without ids, release 0.1.0 gave both input topics one name. Events keep it, and the catalogue is read again.
-    earlier = [f"{name}:{partition}" for name in ([topic] if is_catalog else [topic, NO_TOPIC_ID])]
+    earlier = [f"{name}:{partition}" for name in ([topic, NO_TOPIC_ID] if own_events else [topic])]
     source = next((name for name in earlier if name in known), f"{topic_id}:{partition}")
     while successor(source) in known:
         source = successor(source)

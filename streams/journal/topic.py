@@ -10,7 +10,8 @@ from itertools import chain
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.journal.entries import Entry, Read, encode, key_of
 from freshrecall.streams.journal.follower import Follower
-from freshrecall.streams.kafka.cluster import NO_TOPIC_ID, PATIENCE_SECONDS, Cluster, KafkaAway, retry_while_away
+from freshrecall.streams.kafka.cluster import NO_TOPIC_ID, PATIENCE_SECONDS, Cluster, retry_while_away
+from freshrecall.streams.kafka.errors import KafkaAway
 from freshrecall.streams.kafka.producer import Producer
 from freshrecall.streams.kafka.settings import KafkaSettings
 from freshrecall.streams.kafka.topics import topic_names

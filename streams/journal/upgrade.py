@@ -29,7 +29,8 @@ from freshrecall.streams.journal.follower import Follower
 from freshrecall.streams.journal.parts import state_parts
 from freshrecall.streams.journal.replica import Replica, refuse_later_model
 from freshrecall.streams.journal.topic import Journal
-from freshrecall.streams.kafka.cluster import KafkaAway, retry_while_away
+from freshrecall.streams.kafka.cluster import retry_while_away
+from freshrecall.streams.kafka.errors import KafkaAway
 from freshrecall.streams.kafka.topics import group_id
 
 log = logging.getLogger(__name__)

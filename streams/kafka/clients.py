@@ -59,23 +59,31 @@ def client_config(settings: KafkaSettings) -> Config:
     return {key: value for key, value in config.items() if value is not None}
 
 
-def producer_config(settings: KafkaSettings) -> Config:
+def producer_config(settings: KafkaSettings, options: Config) -> Config:
     """Ordered, acknowledged by all replicas, and partitioned as Java clients do."""
-    return client_config(settings) | {
-        "enable.idempotence": True,
-        "partitioner": "murmur2_random",
-        "compression.type": "lz4",
-        "message.max.bytes": MAX_MESSAGE_BYTES,
-    }
+    return (
+        client_config(settings)
+        | {
+            "enable.idempotence": True,
+            "partitioner": "murmur2_random",
+            "compression.type": "lz4",
+            "message.max.bytes": MAX_MESSAGE_BYTES,
+        }
+        | options
+    )
 
 
-def consumer_config(settings: KafkaSettings, group: str | None = None) -> Config:
+def consumer_config(settings: KafkaSettings, group: str | None = None, options: Config | None = None) -> Config:
     """Commits nothing and resets no offset by itself. Without a `group`, for consumers that assign partitions."""
-    return client_config(settings) | {
-        "group.id": group or f"{settings.prefix}-readers",
-        "enable.auto.commit": False,
-        "auto.offset.reset": "error",
-        "isolation.level": "read_committed",
-        "check.crcs": True,
-        "fetch.queue.backoff.ms": 10,
-    }
+    return (
+        client_config(settings)
+        | {
+            "group.id": group or f"{settings.prefix}-readers",
+            "enable.auto.commit": False,
+            "auto.offset.reset": "error",
+            "isolation.level": "read_committed",
+            "check.crcs": True,
+            "fetch.queue.backoff.ms": 10,
+        }
+        | (options or {})
+    )

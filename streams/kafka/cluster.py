@@ -17,6 +17,7 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.kafka.clients import client_config, consumer_config
+from freshrecall.streams.kafka.errors import KafkaAway
 from freshrecall.streams.kafka.new_topics import REPLICAS, UNCLEAN_ELECTION, new_topic
 from freshrecall.streams.kafka.settings import KafkaSettings
 from freshrecall.streams.kafka.topics import Topics
@@ -34,10 +35,6 @@ REMEDIES = {  # for connection errors that waiting will not cure
     KafkaError._AUTHENTICATION: "Check kafka.username, kafka.password and kafka.sasl_mechanism",
     KafkaError._SSL: "Check kafka.tls and kafka.ca_file",
 }
-
-
-class KafkaAway(FreshrecallError):
-    """The cluster, or a part of it that was needed, has not answered for some time. Waiting may cure it."""
 
 
 class Topic(NamedTuple):
@@ -136,6 +133,10 @@ class Cluster:
                     self._admin.list_topics(timeout=REFRESH_SECONDS)
                 self._refreshed = time.monotonic()
             raise
+
+    def all_topics(self) -> list[str]:
+        """The names of those that this user may describe."""
+        return list(self._admin.list_topics(timeout=self.timeout).topics)
 
     def describe(self, names: Iterable[str]) -> dict[str, Topic]:
         """Those of the topics that exist."""

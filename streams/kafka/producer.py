@@ -78,7 +78,7 @@ class Producer:
         limits = NO_LIMITS
         if timeout is not None:
             limits = {"message.timeout.ms": int(timeout * 1000), "queue.buffering.max.kbytes": QUEUE_KBYTES}
-        config = producer_config(settings) | limits | {"linger.ms": linger_ms} | (options or {})
+        config = producer_config(settings, limits | {"linger.ms": linger_ms} | (options or {}))
         self._client = confluent_kafka.Producer(config)
         self._failure: DeliveryError | None = None
         self._closed = False

@@ -10,7 +10,8 @@ from confluent_kafka import Consumer, KafkaError, Message, TopicPartition
 
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.kafka.clients import consumer_config
-from freshrecall.streams.kafka.cluster import Cluster, KafkaAway, retry_while_away
+from freshrecall.streams.kafka.cluster import Cluster, retry_while_away
+from freshrecall.streams.kafka.errors import KafkaAway
 
 SILENCE_SECONDS = 30.0  # without a message, after which the reading fails
 BATCH_MESSAGES, BATCH_SECONDS = 1000, 0.02
@@ -23,7 +24,7 @@ def scan(cluster: Cluster, topic: str, starts: dict[int, int]) -> Iterator[Messa
     if not ends:
         return
     options = {"auto.offset.reset": "earliest", "enable.partition.eof": True, "fetch.wait.max.ms": 50}
-    with closing(Consumer(consumer_config(cluster.settings) | options)) as consumer:
+    with closing(Consumer(consumer_config(cluster.settings, options=options))) as consumer:
         consumer.assign([TopicPartition(topic, partition, starts[partition]) for partition in ends])
         heard = time.monotonic()
         while ends:

@@ -6,20 +6,32 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
-TopicName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
+from freshrecall.state.errors import FreshrecallError
+from freshrecall.streams.wire.types import BadRecord
+from freshrecall.streams.wire.values import epoch_ms
+
+TOPIC_NAME = r"[A-Za-z0-9._-]{1,249}"
+Prefix = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
+Text = Annotated[str, Meta(min_length=1)]
 
 
 class KafkaSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     brokers: Annotated[str, Meta(min_length=1, description="HOST:PORT of brokers, with commas between")] = (
         "127.0.0.1:9092"
     )
-    prefix: Annotated[TopicName, Meta(description="Begins each topic's name, and is the consumer group's id")] = (
+    prefix: Annotated[Prefix, Meta(description="Begins each topic's name, and is the consumer group's id")] = (
         "freshrecall"
     )
     topics: Annotated[
-        dict[str, TopicName],
-        Meta(description="Other names for topics, by role: `events`, `dead-letters`, `candidates.PROFILE` and so on"),
+        dict[str, Text | tuple[Text, ...]],
+        Meta(
+            description="Other names for topics, by role: `events`, `dead-letters`, `candidates.PROFILE` and so on. "
+            "A list or a pattern in `events` or `catalog` names others' topics, which are only read"
+        ),
     ] = field(default_factory=dict)
+    start: Annotated[
+        Text, Meta(description="Where a new deployment begins in the topics of events: `earliest`, `latest` or a time")
+    ] = "earliest"
     partitions: Annotated[
         int, Meta(ge=1, le=1000, description="Partitions of the topics that a worker creates; the most busy workers")
     ] = 6
@@ -46,3 +58,15 @@ class KafkaSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     ] = "PLAIN"
     username: Annotated[str | None, Meta(description="Turns SASL on")] = None
     password: Annotated[str | None, Meta(description="The SASL password")] = None
+
+    def __post_init__(self) -> None:
+        self.start_time()
+
+    def start_time(self) -> int | None:
+        """In epoch milliseconds. None for `earliest` and `latest`."""
+        try:
+            return None if self.start in ("earliest", "latest") else epoch_ms(self.start)
+        except BadRecord:
+            raise FreshrecallError(
+                f"kafka.start must be earliest, latest, or a time such as 2030-01-31T09:00:00Z, not {self.start!r:.80}"
+            ) from None

@@ -24,7 +24,8 @@ from freshrecall.streams.journal.entries import Configure, Rewind
 from freshrecall.streams.journal.joining import Origins
 from freshrecall.streams.journal.replica import BadEntry, Replica
 from freshrecall.streams.journal.sources import shown_sources, source_records
-from freshrecall.streams.kafka.cluster import Cluster, KafkaAway
+from freshrecall.streams.kafka.cluster import Cluster
+from freshrecall.streams.kafka.errors import KafkaAway
 from freshrecall.streams.milvus.publisher import MilvusPublisher
 from freshrecall.streams.worker.backup_schedule import BackupSchedule
 from freshrecall.streams.worker.checkpointer import Checkpointer
@@ -61,7 +62,8 @@ class Runner:
         try:
             self._serve(pipeline)
         except BadEntry as bad:
-            sources = shown_sources(source_records(bad.blocks, pipeline.watch.found, self._context.topics.events))
+            found = pipeline.watch.found | pipeline.watch.input_topics
+            sources = shown_sources(source_records(bad.blocks, found, self._context.topics.events))
             if bad.__cause__:
                 log.error("an entry of the journal cannot be applied", exc_info=bad.__cause__)
             raise FreshrecallError(f"{bad}" + f". They are in {'; '.join(sources)}" * bool(sources)) from None
@@ -220,4 +222,4 @@ class Runner:
             status.healthy &= self._replacing or time.monotonic() - pipeline.stepped_at < HUNG_SECONDS
             status.checkpoint = structs.replace(self._checkpointer.status, unsaved=self._checkpointer.unsaved)
             status.backup = structs.replace(self._schedule.status) if self._schedule else None
-            status.weaknesses = self._joined.weaknesses
+            status.weaknesses = [*self._joined.weaknesses, *pipeline.watch.absent]

@@ -14,7 +14,9 @@ from freshrecall.streams.journal.header import open_state
 from freshrecall.streams.journal.joining import Joining, Loaded, Origins
 from freshrecall.streams.journal.replica import Replica
 from freshrecall.streams.journal.topic import Journal
-from freshrecall.streams.kafka.cluster import Cluster, KafkaAway, Topic
+from freshrecall.streams.kafka.cluster import Cluster, Topic, retry_while_away
+from freshrecall.streams.kafka.errors import KafkaAway
+from freshrecall.streams.kafka.input_topics import InputTopics
 from freshrecall.streams.kafka.topics import Topics
 from freshrecall.streams.kafka.weaknesses import weaknesses
 
@@ -54,9 +56,11 @@ def join(
             weak = weaknesses(cluster, topics, found)
             for weakness in weak:
                 log.warning("%s", weakness)
+            journal = Journal(cluster, topics.journal, found[topics.journal].id)
+            if origins.store.empty and journal.end() == 0:
+                retry_while_away(InputTopics(cluster, topics).commit_start)
             tell(LOADING)
             log.info("%s", LOADING)
-            journal = Journal(cluster, topics.journal, found[topics.journal].id)
             joining, follower = Joining(journal, origins, settings), Follower(cluster.settings, topics.journal)
             return Joined(found, weak, journal, joining, follower, joining.join(follower, loaded))
         except KafkaAway as away:

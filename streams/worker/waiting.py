@@ -54,7 +54,7 @@ class InputLag:
 
     def __init__(self, topics: Topics) -> None:
         self.measured = 0.0  # the monotonic time at which the last measurement began
-        self._catalog = topics.catalog
+        self._own_events = topics.events
         self._partitions: dict[tuple[str, int], _Partition] = {}  # replaced whole, as other threads read it
 
     def note(self, asked: float, found: dict[str, Topic], measurement: list[GroupOffsets]) -> None:
@@ -76,7 +76,7 @@ class InputLag:
     def _with_learned(self, applied: Offsets) -> Iterator[tuple[_Partition, int]]:
         """Each partition, with the offset that the engine will apply next."""
         for (topic, number), partition in self._partitions.items():
-            source = source_name(topic, partition.topic_id, number, applied, topic == self._catalog)
+            source = source_name(topic, partition.topic_id, number, applied, topic == self._own_events)
             yield partition, max(partition.offsets.low, applied.get(source, 0))
 
     def count(self, lag: Lag, applied: Offsets) -> None:

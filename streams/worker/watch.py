@@ -15,7 +15,9 @@ from confluent_kafka import KafkaException
 
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.kafka.cluster import Cluster, Topic
+from freshrecall.streams.kafka.input_topics import InputTopics
 from freshrecall.streams.kafka.topics import Topics, group_id
+from freshrecall.streams.kafka.weaknesses import absent_inputs
 from freshrecall.streams.worker.waiting import InputLag
 
 log = logging.getLogger(__name__)
@@ -28,11 +30,13 @@ MISSING_SECONDS = 30.0  # time for whoever deleted a topic to make it again
 
 class Watch:
     def __init__(self, cluster: Cluster, topics: Topics, found: dict[str, Topic]) -> None:
-        self.found = found
+        self.found = found  # the deployment's own topics
+        self.input_topics: dict[str, Topic] = {}  # those that exist, its own and others'
+        self.absent: list[str] = []  # a sentence for each of others' topics that does not exist
         self.inputs = InputLag(topics)
         self.caught_up = 0.0  # all that was in the journal at this monotonic time has been applied
         self.journal_end = 0
-        self._cluster, self._topics = cluster, topics
+        self._cluster, self._topics, self._finder = cluster, topics, InputTopics(cluster, topics)
         self._ends: deque[tuple[float, int]] = deque()  # (time, the journal's end then), until the replica is there
         self._missing_since: dict[str, float] = {}
         self._failure: BaseException | None = None
@@ -95,12 +99,15 @@ class Watch:
         self._ends.append((asked, self.journal_end))
 
     def _measure(self) -> None:
-        asked, found = time.monotonic(), self._check_topics()
-        inputs = {name: found[name] for name in (self._topics.events, self._topics.catalog) if name in found}
+        asked = time.monotonic()
+        self._check_topics()
+        inputs = self.input_topics = self._finder.find()
+        before, self.absent = self.absent, absent_inputs(self._topics, inputs)
+        for sentence in sorted(set(self.absent) - set(before)):
+            log.warning("%s", sentence)
         self.inputs.note(asked, inputs, self._cluster.group_offsets(inputs, group_id(self._cluster.settings)))
 
-    def _check_topics(self) -> dict[str, Topic]:
-        """Gives those that exist."""
+    def _check_topics(self) -> None:
         topics, now = self._topics, time.monotonic()
         found = self._cluster.describe(topics.names())
         for name, before in self.found.items():
@@ -120,4 +127,3 @@ class Watch:
                 )
             log.warning("the topic %s was deleted and made again; what it held is gone", name)
         self.found = self.found | found
-        return found
