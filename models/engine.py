@@ -42,6 +42,7 @@ from freshrecall.models.store.features import context_rows
 from freshrecall.models.store.guests import Guests
 from freshrecall.models.store.retries import RetryWindow
 from freshrecall.models.store.shared import TICK, Store
+from freshrecall.models.store.titles import Matches, search_step, title_of
 from freshrecall.models.store.visits import KINDS
 from freshrecall.models.training.examples import example_buffer
 from freshrecall.models.training.kinds import Kinds
@@ -64,6 +65,7 @@ class HistoryEntry(Struct):
 
 class ItemView(Struct):
     item: str
+    title: str | None
     features: Features
     whole: bool
     catalogued: bool
@@ -208,11 +210,15 @@ class Engine:
         return self._retriever.for_users(users, profile, self._now(now))
 
     def answer(
-        self, requests: Sequence[Request], profile: Profile = _PROFILE, now: int | None = None
+        self, requests: Sequence[Request], profile: Profile = _PROFILE, now: int | None = None, *, counted: bool = True
     ) -> list[CandidateList]:
+        """Lists that are not `counted` leave `stats` as they are."""
         for request in requests[1:]:  # so that none is answered if one is refused
             self.check(request, profile)
-        return [self._retriever.answer(one, profile, self._now(now if one.ts is None else one.ts)) for one in requests]
+        return [
+            self._retriever.answer(one, profile, self._now(now if one.ts is None else one.ts), counted)
+            for one in requests
+        ]
 
     def check(self, request: Request, profile: Profile = _PROFILE) -> None:
         """Raises the `RequestError` that `answer` would."""
@@ -220,11 +226,18 @@ class Engine:
         request_filter(request.filter, self._catalogue.edits)
 
     def similar(
-        self, item: str, request: Request = _REQUEST, profile: Profile = _PROFILE, now: int | None = None
+        self,
+        item: str,
+        request: Request = _REQUEST,
+        profile: Profile = _PROFILE,
+        now: int | None = None,
+        *,
+        counted: bool = True,
     ) -> CandidateList:
         """Items related to this one. Unless channels are named, trending only fills what the others leave."""
         now = self._now(now if request.ts is None else request.ts)
-        return self._retriever.similar(structs.replace(request, user=None, items=[item], history=None), profile, now)
+        request = structs.replace(request, user=None, items=[item], history=None)
+        return self._retriever.similar(request, profile, now, counted)
 
     def withdrawn(self, now: int) -> set[str]:
         """The items that are hidden, deleted or expired."""
@@ -245,9 +258,14 @@ class Engine:
         names = ("catalogued", "hidden", "deleted", "expires", "clicks", "repeats")
         catalogued, hidden, deleted, expires, *counts = (self.store.tables.items[row][name].item() for name in names)
         offered = not (hidden or deleted or 0 < expires <= self._now(now))
+        features, whole = self._catalogue.items.get(row)
         return ItemView(
-            item, *self._catalogue.items.get(row), catalogued, offered, hidden, deleted, expires or None, *counts
+            item, title_of(features), features, whole, catalogued, offered, hidden, deleted, expires or None, *counts
         )
+
+    def find_items(self, text: str, start: int, limit: int) -> Matches:
+        """One step of a search by title or id. The first starts at 0, and records may be applied between steps."""
+        return search_step(self.store, self._catalogue.items, text, start, limit)
 
     def features(self, items: Sequence[str], names: Sequence[str]) -> list[Features]:
         """Each item's values of the features so named."""

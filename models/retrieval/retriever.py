@@ -53,12 +53,12 @@ class Retriever:
         self._idle.append(space)
         return lists
 
-    def answer(self, request: Request, profile: Profile, now: int) -> CandidateList:
-        return self._answer(self.planner.plans(request, profile), request, profile, now)
+    def answer(self, request: Request, profile: Profile, now: int, counted: bool) -> CandidateList:
+        return self._answer(self.planner.plans(request, profile), request, profile, now, counted)
 
-    def similar(self, request: Request, profile: Profile, now: int) -> CandidateList:
+    def similar(self, request: Request, profile: Profile, now: int, counted: bool) -> CandidateList:
         """The request's basket is the one item."""
-        return self._answer(self.planner.plans(request, profile, similar=True), request, profile, now)
+        return self._answer(self.planner.plans(request, profile, similar=True), request, profile, now, counted)
 
     def sample_visit(self, trainer: BlendTrainer, user: int, now: int, hurried: bool) -> None:
         """Gives the trainer the pool that a list for this user would come from, and moves the pool's shares."""
@@ -87,14 +87,15 @@ class Retriever:
         self._idle.append(space)
         return rows[:k], scores[:k]
 
-    def _answer(self, plans: Plans, request: Request, profile: Profile, now: int) -> CandidateList:
+    def _answer(self, plans: Plans, request: Request, profile: Profile, now: int, counted: bool) -> CandidateList:
         own, space = request_filter(request.filter, self._catalogue.edits), self._borrow(profile)
         plan = plans.known if space.begin_request(request, now) else plans.unknown
         space.filter(request.user, now, own)
         space.fill_pool(plan)
         space.relate(plan)
         size = space.choose(plan, 0)
-        self.usage.count(space.listing.entries, 1, plan.k)
+        if counted:
+            self.usage.count(space.listing.entries, 1, plan.k)
         (answer,) = space.write([request.user], request.id, [size], plan.k, now)
         if request.explain:
             answer.explain = space.explain(plan, size)

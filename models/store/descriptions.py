@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -13,6 +13,8 @@ from freshrecall.state.jit.kernel import pinned
 from freshrecall.state.tables.arrays import zeros
 from freshrecall.state.tables.ids import IdTable
 from freshrecall.state.tables.ragged import Ragged, read_row, set_row
+
+T = TypeVar("T")
 
 ITEM_BYTES, USER_BYTES = 16_384, 4096  # the most that is kept. The longest values give way
 _SCALE_BYTES = 8
@@ -41,6 +43,7 @@ def _unpacked(_: int, data: memoryview) -> list[float]:
 
 
 _encode, _decode = msgspec.msgpack.Encoder(order="sorted").encode, msgspec.msgpack.Decoder(ext_hook=_unpacked).decode
+_BLANK = _encode(({}, True))
 
 
 def patched(features: Features, patch: Patch) -> Features:
@@ -58,6 +61,14 @@ class Descriptions:
         """A row of format 1 has facets or tokens, and no description."""
         stored = read_row(self._rows, row)
         return Description(*_decode(stored.data)) if len(stored) else Description({}, not self._parsed[row])
+
+    def read_as(self, kind: type[T], start: int, stop: int, most_bytes: int) -> list[T]:
+        """The features for which the struct `kind` has fields, of rows from `start`. It ends early if they are long."""
+        spans, cells = self._rows.spans[start:stop], self._rows.cells.data
+        spans = spans[: 1 + np.searchsorted(np.cumsum(spans["size"]), most_bytes)]
+        places = zip(spans["start"].tolist(), spans["size"].tolist(), strict=True)
+        decode = msgspec.msgpack.Decoder(tuple[kind, bool]).decode  # type: ignore[valid-type]
+        return [decode(cells[at : at + size] if size else _BLANK)[0] for at, size in places]
 
     def put(self, row: int, description: Description) -> None:
         packed = {name: _packed(value) for name, value in description.features.items()}
