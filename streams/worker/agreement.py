@@ -122,6 +122,9 @@ class Agreement:
             log.error(
                 "the model of %s differs from that of %s", ", ".join(differing), ", ".join(sorted(names)), extra=at
             )
+        if status.position != sound[0].position:
+            status.time = time.time()
+        status.workers = sorted(reports)
         status.position, status.agreeing, status.differing = sound[0].position, len(names), differing
         status.drifted = self._name not in names
         if not status.drifted:

@@ -47,6 +47,7 @@ class Delivery:
     parts: list[OwedLists]
     acks: Acks
     sent: list[tuple[str, list[str]]] = field(default_factory=list)  # each list's user and items
+    queued: float = 0.0  # the monotonic time at which the producer had them all
     acknowledged: float = 0.0  # the monotonic time at which the broker had them all
     overtaken: set[str] = field(default_factory=set)  # users with later events in another worker's blocks
     withdrawn: list[set[str]] = field(default_factory=list)  # items, by block
@@ -62,6 +63,8 @@ class Emitter:
         self.withdrawals = 0  # blocks that may have withdrawn an item
         self.latency = Latency()
         self.oldest: float | None = None  # when the oldest record without its list arrived
+        self.broker_wait = 0.0  # seconds for which the broker had kept a delivery waiting, at the last look
+        self.unsettled_records = 0  # in this worker's blocks whose lists are not all settled
         self._replica, self._producer, self._profiles = replica, producer, profiles
         tests = [test for profile in profiles.values() for test in tests_in(parse_filter(profile.filter or {}))]
         self._filtered = {test.name.partition(".")[0] for test in tests}
@@ -73,6 +76,7 @@ class Emitter:
         self._unacknowledged: deque[Delivery] = deque()
         self._unsettled: deque[Delivery] = deque()
         self._watched: dict[str, Delivery] = {}  # by user, the last delivery, until it is settled
+        self._blocks: deque[tuple[int, int]] = deque()  # the position and records of each of those blocks
         self._in_flight = 0  # users in deliveries that are not settled
 
     def note(self, position: int, block: Block, mine: bool) -> None:
@@ -98,6 +102,8 @@ class Emitter:
                 delivery.withdrawn.append(withdrawn)
         if mine:
             self.owe(users, position, block.arrived / 1000)
+            self._blocks.append((position, block.record_count))
+            self.unsettled_records += block.record_count
         else:
             for user in self._watched.keys() & users:
                 self._watched[user].overtaken.add(user)
@@ -160,6 +166,7 @@ class Emitter:
             self._producer.send_many(topic, known, list(map(self._encode, lists)), delivery.acks)
             for user in forgotten:
                 self._producer.send(topic, None, user, delivery.acks)
+        delivery.queued = time.monotonic()
 
     def collect(self) -> None:
         """Takes the broker's acknowledgements."""
@@ -174,6 +181,7 @@ class Emitter:
                     seconds = max(0.0, time.time() - part.arrived)
                     self.latency.counts[bisect_left(self.latency.bounds, seconds)] += len(part.users)
                     self.latency.sum += seconds * len(part.users)
+        self.broker_wait = time.monotonic() - self._unacknowledged[0].queued if self._unacknowledged else 0.0
 
     def settle(self, caught_up: float) -> int:
         """Gives the offset of the first block whose lists are not all settled.
@@ -186,7 +194,10 @@ class Emitter:
         waiting += islice(self._queue, 1)
         self.oldest = next((part.arrived for part in waiting if part.arrived is not None), None)
         unsettled: Iterable[OwedLists] = chain(waiting, *(delivery.parts for delivery in self._unsettled))
-        return min((part.position for part in unsettled), default=self._replica.position)
+        first = min((part.position for part in unsettled), default=self._replica.position)
+        while self._blocks and self._blocks[0][0] < first:
+            self.unsettled_records -= self._blocks.popleft()[1]
+        return first
 
     def _release(self, delivery: Delivery) -> None:
         """Stops watching its users, and queues a repair for those whose lists are outdated."""

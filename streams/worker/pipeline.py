@@ -63,6 +63,9 @@ class Pipeline:
         self._list_budget = 0.0  # the seconds that lists may take now, during a backlog
         self.sweeper = Sweeper(kafka, folder, replica, context.profiles, lambda: self.emitter.withdrawals, self._share)
         self._alarm = StallAlarm()
+        # As of the last upkeep: the offsets learned, and how many of those records lack their lists. The replica's own
+        # offsets would not do for counting, as they pass a block before the engine has learned it.
+        self._learned = dict(replica.offsets), 0
         replica.heartbeat, replica.on_check = intake.heartbeat, self.agreement.note
         follower.seek(replica.position)
 
@@ -143,6 +146,7 @@ class Pipeline:
             self.emitter.owe(set(users), self.replica.position)
             self.replaced += len(users)
         settled = self.emitter.settle(self.watch.caught_up)
+        self._learned = dict(self.replica.offsets), self.emitter.unsettled_records
         self.behind = self.busy or max(self.trailing, self._lists_age()) > BEHIND_SECONDS
         self.agreement.active = self.admitted and not self.stopping
         self.heal_from = self.agreement.step()
@@ -174,9 +178,11 @@ class Pipeline:
             return None
         if not watch.broker_up:
             return oldest._replace(stage="kafka")
+        if self.emitter.broker_wait > CURRENT_SECONDS:  # an engine that is merely slow must not hide this
+            return lists._replace(seconds=oldest.seconds)
         if learning.seconds > CURRENT_SECONDS:  # what the other stages wait for
             return learning._replace(seconds=oldest.seconds)
-        if oldest.stage == "commit" and lists.seconds:
+        if oldest.stage == "commit" and lists.seconds > CURRENT_SECONDS:  # under traffic some list is always in flight
             return lists._replace(seconds=oldest.seconds)
         # In a backlog, a partition whose records are newer stands still while the others move.
         return oldest._replace(progress=position) if self.busy else oldest
@@ -188,7 +194,9 @@ class Pipeline:
         for topic, partition in intake.owned:
             status.partitions.setdefault(topic, []).append(partition)
         status.lag = Lag(journal=max(0, self.watch.journal_end - self.replica.position), lists=len(emitter.owed))
-        self.watch.inputs.count(status.lag, self.replica.offsets)
+        status.lag.measured = status.broker_up and self.watch.inputs.measured > 0
+        trailing = self.watch.trailing(self.replica.position) > CURRENT_SECONDS
+        self.watch.inputs.count(status.lag, *self._learned, intake.owned, trailing)
         if oldest := self._oldest_wait():
             status.lag.seconds, status.lag.stage = oldest.seconds, oldest.stage
         status.lag.stalled = self._alarm.stalled(oldest)

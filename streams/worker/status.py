@@ -8,7 +8,12 @@ from msgspec import Struct, field
 
 from freshrecall.state.errors import FreshrecallError
 
-LATENCY_BOUNDS = (0.005, 0.01, 0.015, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0, 600.0)  # seconds
+# Seconds. A quantile is only known to lie within its bucket, so they are narrow also where a stall would end.
+LATENCY_BOUNDS = (
+    *(0.005, 0.01, 0.015, 0.025, 0.035, 0.05, 0.075, 0.1, 0.15, 0.25, 0.35, 0.5, 0.75),
+    *(1.0, 1.5, 2.5, 3.5, 5.0, 7.5, 10.0, 15.0, 20.0, 30.0, 45.0, 60.0, 75.0, 90.0),
+    *(120.0, 180.0, 240.0, 300.0, 450.0, 600.0, 900.0, 1200.0, 1800.0, 2700.0, 3600.0),
+)
 
 
 class NotReadyError(FreshrecallError):
@@ -63,6 +68,8 @@ class ReplicaStatus(Struct):
     """The last comparison of the workers' models."""
 
     position: int | None = None  # its journal offset
+    time: float | None = None
+    workers: list[str] = field(default_factory=list)  # the names of all that took part
     agreeing: int = 0  # workers that have the model of most
     differing: list[str] = field(default_factory=list)  # the names of the others
     drifted: bool = False  # this worker is one of those
@@ -72,6 +79,8 @@ class ReplicaStatus(Struct):
 
 class Lag(Struct):
     total: int = 0  # input records not yet done, over all workers
+    stages: dict[Stage, int] = field(default_factory=dict)  # `total`, by where they wait as this worker sees it
+    measured: bool = False  # if not, the counts of records are 0 after a start, or the last ones before Kafka went away
     intake: int = 0  # input records that this worker's engine has not applied
     journal: int = 0  # blocks in the journal that this worker's engine has not applied
     lists: int = 0  # users to whom this worker owes a list

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Collection, Iterator
 from operator import itemgetter
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from freshrecall.streams.kafka.topics import Topics
 from freshrecall.streams.worker.status import Lag, Stage
 
 log = logging.getLogger(__name__)
+
+Owned = Collection[tuple[str, int]]  # this worker's input partitions
 
 STALL_SECONDS = 10.0  # without progress; longer than a rebalance after a worker's death takes
 REMIND_SECONDS = 60.0
@@ -49,6 +52,17 @@ class _Partition(NamedTuple):
         return self.ends[bisect_right(self.ends, offset, key=itemgetter(0))][1]
 
 
+def _elsewhere(owned: Owned) -> Stage:
+    return "other_worker" if owned else "unassigned"
+
+
+def _unlearned_stage(offsets: GroupOffsets, first: int, owned: Owned) -> Stage:
+    """Of a partition's records from the offset `first`, which are not in the journal."""
+    if offsets.stable <= first:
+        return "transaction"
+    return "intake" if (offsets.topic, offsets.partition) in owned else _elsewhere(owned)
+
+
 class InputLag:
     """Ages come from when this worker first saw an offset, so they need no reading and no producer's clock."""
 
@@ -79,19 +93,32 @@ class InputLag:
             source = source_name(topic, partition.topic_id, number, applied, topic == self._own_events)
             yield partition, max(partition.offsets.low, applied.get(source, 0))
 
-    def count(self, lag: Lag, applied: Offsets) -> None:
-        for (_, offsets, _), learned in self._with_learned(applied):
-            lag.intake += max(0, offsets.high - learned)
-            lag.total += max(offsets.high - learned, offsets.lag)
+    def count(self, lag: Lag, applied: Offsets, unsettled: int, owned: Owned, trailing: bool) -> None:
+        """Puts each record that is not done at one stage.
 
-    def waits(self, applied: Offsets, owned: Collection[tuple[str, int]]) -> Iterator[Wait]:
+        `unsettled` is how many of those that this worker has learned lack their lists. While its engine is `trailing`
+        the journal, all that it has not learned waits for that.
+        """
+        stages: Counter[Stage] = Counter()
+        for (_, offsets, _), learned in self._with_learned(applied):
+            done, mine = offsets.high - offsets.lag, (offsets.topic, offsets.partition) in owned
+            lag.intake += max(0, offsets.high - learned)
+            stages["learning"] += max(0, done - learned)  # which other workers have finished
+            first = min(max(learned, done), offsets.high)
+            stages["learning" if trailing else _unlearned_stage(offsets, first, owned)] += offsets.high - first
+            stages["commit" if mine else _elsewhere(owned)] += first - done
+            unsettled -= mine * max(0, learned - offsets.high)  # these came after the measurement
+        stages["lists"] = min(max(0, unsettled), stages["commit"])
+        stages["commit"] -= stages["lists"]
+        lag.total, lag.stages = stages.total(), dict(+stages)
+
+    def waits(self, applied: Offsets, owned: Owned) -> Iterator[Wait]:
         for partition, learned in self._with_learned(applied):
             offsets = partition.offsets
             mine, done = (offsets.topic, offsets.partition) in owned, offsets.high - offsets.lag
             place = f"{offsets.topic} partition {offsets.partition}"
             if (first := max(learned, done)) < offsets.high:
-                stage: Stage = "intake" if mine else "other_worker" if owned else "unassigned"
-                stage = "transaction" if offsets.stable <= first else stage
+                stage = _unlearned_stage(offsets, first, owned)
                 yield Wait(time.monotonic() - partition.first_seen(first), stage, f"{place} offset {first}", first)
             if mine and done < min(learned, offsets.high):  # it may have been committed since it was measured
                 yield Wait(self.measured - partition.first_seen(done), "commit", f"{place} offset {done}", done)
