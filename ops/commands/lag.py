@@ -16,6 +16,7 @@ from freshrecall.state.errors import FreshrecallError
 if TYPE_CHECKING:
     from freshrecall.ops.monitoring.lag import LagReport
 
+CONNECT_SECONDS = 5.0
 MIN_WATCH_SECONDS = 0.1
 OVER_LIMIT = 3  # an exit status; 1 is a failure to measure, and 2 a wrong argument
 
@@ -38,8 +39,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from freshrecall.ops.monitoring.lag import LagProbe
+    from freshrecall.streams.kafka.cluster import Cluster
 
-    probe = LagProbe(load_settings(args).kafka)
+    cluster = Cluster(load_settings(args).kafka)
+    cluster.connect(CONNECT_SECONDS)
+    probe = LagProbe(cluster)
     status = _show(probe.measure(), args)
     while args.watch is not None:
         time.sleep(max(args.watch, MIN_WATCH_SECONDS))

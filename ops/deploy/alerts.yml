@@ -157,9 +157,10 @@ groups:
           summary: Live recall is under 70% of its mean over the last day
 
       - alert: FreshrecallHttpErrors
+        # An open live page polls the last two routes, which fail while Kafka is away.
         expr: >-
-          sum by (job) (rate(freshrecall_http_request_duration_seconds_count{code=~"5..", route!~"readyz|healthz"}[5m]))
-          / sum by (job) (rate(freshrecall_http_request_duration_seconds_count{route!~"readyz|healthz"}[5m]))
+          sum by (job) (rate(freshrecall_http_request_duration_seconds_count{code=~"5..", route!~"readyz|healthz|lag|dead_letters"}[5m]))
+          / sum by (job) (rate(freshrecall_http_request_duration_seconds_count{route!~"readyz|healthz|lag|dead_letters"}[5m]))
           > 0.01
         for: 5m
         labels: { severity: warning }

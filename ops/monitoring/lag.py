@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from contextlib import closing
+from functools import cached_property
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from msgspec import Struct
@@ -12,11 +12,16 @@ from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.kafka.clients import consumer_config
 from freshrecall.streams.kafka.cluster import Cluster, GroupOffsets
 from freshrecall.streams.kafka.input_topics import InputTopics
-from freshrecall.streams.kafka.settings import KafkaSettings
 from freshrecall.streams.kafka.topics import group_id, topic_names
 
-CONNECT_SECONDS = 5.0
 READ_SECONDS = 10.0  # for reading the first unfinished record of every partition
+ONE_BATCH_EACH = {
+    "enable.partition.eof": True,
+    "auto.offset.reset": "earliest",
+    "isolation.level": "read_uncommitted",  # records behind an open transaction are waiting too
+    "max.partition.fetch.bytes": 1024,
+    "fetch.wait.max.ms": 10,
+}
 
 
 class PartitionLag(Struct):
@@ -31,6 +36,8 @@ class PartitionLag(Struct):
 
 
 class LagReport(Struct):
+    """The records that are not yet learned or lack their list, and the age of the oldest by its Kafka timestamp."""
+
     ts: int
     group: str
     records: int
@@ -40,11 +47,16 @@ class LagReport(Struct):
 
 
 class LagProbe:
-    def __init__(self, settings: KafkaSettings) -> None:
-        self._settings = settings
-        self._cluster = Cluster(settings)
-        self._cluster.connect(timeout=CONNECT_SECONDS)
-        self._inputs = InputTopics(self._cluster, topic_names(settings))
+    """The cluster must be connected. One thread may measure at a time."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._settings = cluster, cluster.settings
+        self._inputs = InputTopics(cluster, topic_names(cluster.settings))
+
+    @cached_property
+    def _consumer(self) -> Consumer:
+        """It is kept, since each new one would connect and log in again."""
+        return Consumer(consumer_config(self._settings, options=ONE_BATCH_EACH))
 
     def measure(self) -> LagReport:
         settings, topics = self._settings, topic_names(self._settings)
@@ -84,17 +96,11 @@ class LagProbe:
         times: dict[tuple[str | None, int | None], float] = {}
         if not behind:
             return times
-        one_batch_each = {
-            "enable.partition.eof": True,
-            "auto.offset.reset": "earliest",
-            "isolation.level": "read_uncommitted",  # records behind an open transaction are waiting too
-            "max.partition.fetch.bytes": 1024,
-            "fetch.wait.max.ms": 10,
-        }
-        with closing(Consumer(consumer_config(self._settings, options=one_batch_each))) as consumer:
-            consumer.assign([TopicPartition(p.topic, p.partition, p.high - p.lag) for p in behind])
-            waiting: set[tuple[str | None, int | None]] = {(p.topic, p.partition) for p in behind}
-            deadline = time.monotonic() + READ_SECONDS
+        consumer = self._consumer
+        consumer.assign([TopicPartition(p.topic, p.partition, p.high - p.lag) for p in behind])
+        waiting: set[tuple[str | None, int | None]] = {(p.topic, p.partition) for p in behind}
+        deadline = time.monotonic() + READ_SECONDS
+        try:
             while waiting:
                 message = consumer.poll(max(0.0, deadline - time.monotonic()))
                 if message is None:
@@ -104,7 +110,9 @@ class LagProbe:
                     raise KafkaException(error)
                 if key in waiting:
                     waiting.remove(key)
-                    consumer.pause([TopicPartition(str(key[0]), key[1] or 0)])
+                    consumer.incremental_unassign([TopicPartition(str(key[0]), key[1] or 0)])
                     if not error and message.timestamp()[1] > 0:
                         times[key] = message.timestamp()[1] / 1000
+        finally:
+            consumer.unassign()
         return times

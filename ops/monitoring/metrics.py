@@ -84,7 +84,10 @@ def _flow(status: Status) -> Iterator[Metric]:
     yield _family("broker_up", "1 while Kafka answers", status.broker_up)
     yield _family("partitions", "Input partitions that this worker owns", sum(map(len, status.partitions.values())))
     yield _family("rebalances_total", "Changes to the partitions that it owns", status.rebalances)
-    yield _family("lag_records", "Input records not yet done, over all workers", status.lag)
+    measured = status.lags.measured  # otherwise there is no sample, since a 0 or a frozen figure would mislead
+    yield _family("lag_records", "Input records not yet done, over all workers", status.lag if measured else None)
+    waiting = {stage: status.lags.stages.get(stage, 0) for stage in get_args(Stage) if measured and stage != "kafka"}
+    yield _family("waiting_records", "The same records, by the stage at which they wait", waiting, "stage")
     stages = {"intake": status.lags.intake, "journal": status.lags.journal, "lists": status.lags.lists}
     yield _family("stage_lag", "Waiting here: records to learn, journal blocks, users owed a list", stages, "stage")
     yield _family("lag_seconds", "The age of the oldest record that waits", status.lags.seconds)

@@ -17,7 +17,7 @@ from freshrecall.models.kinds import how_taken
 from freshrecall.ops.config.settings import DEFAULT_PROFILE, Settings
 from freshrecall.ops.console.logs import redact
 from freshrecall.ops.monitoring.live_recall import LiveRecall
-from freshrecall.ops.monitoring.status import Cap, KindMet, Quality, Sample, Status
+from freshrecall.ops.monitoring.status import Cap, KindMet, Quality, Sample, Status, Timeline
 from freshrecall.streams.clock import now_ms
 from freshrecall.streams.kafka.topics import group_id
 from freshrecall.streams.worker.status import NotReadyError, WorkerStatus
@@ -41,6 +41,7 @@ class _Counts(NamedTuple):
     events: int
     lists: int
     fallback_lists: int
+    delivered_lists: int
     dead_letters: int
     latencies: list[int]
 
@@ -67,7 +68,7 @@ class Monitor:
         self._worker = worker
         self._settings = settings
         self._secrets = settings.secrets()
-        self._started = time.monotonic()
+        self._started, self._started_ms = time.monotonic(), now_ms()
         self._counts: deque[_Counts] = deque(maxlen=FALLBACK_WINDOW + 1)
         self._near_caps: set[tuple[str, int]] = set()  # those logged
         self._reading: asyncio.Task[None] | None = None
@@ -101,6 +102,7 @@ class Monitor:
             seq=stats.seq if stats else 0,
             version=self.version,
             group=group_id(self._settings.kafka),
+            inputs=self._worker.topics.inputs,
             uptime_seconds=round(time.monotonic() - self._started, 1),
             channels=list(dict.fromkeys((*self.model.channels, "trending"))),
             kinds=self._kinds(),
@@ -110,6 +112,9 @@ class Monitor:
             milvus=milvus and msgspec.structs.replace(milvus, uri=hide(milvus.uri), error=hide(milvus.error)),
             memory=stats.memory if stats else {},
         )
+
+    def timeline(self, after: int) -> Timeline:
+        return Timeline([sample for sample in self.samples if sample.ts > after], self._started_ms, now_ms())
 
     def _kinds(self) -> dict[str, KindMet]:
         met, weights = self.stats.kinds if self.stats else {}, self.model.kind_weights
@@ -149,7 +154,9 @@ class Monitor:
 
     def _sample(self, worker: WorkerStatus, stats: EngineStats) -> None:
         dead_letters, latencies = sum(worker.dead_letters.values()), list(worker.latency.counts)
-        now = _Counts(time.monotonic(), stats.events, stats.lists, stats.fallback_lists, dead_letters, latencies)
+        now = _Counts(
+            time.monotonic(), stats.events, stats.lists, stats.fallback_lists, worker.lists, dead_letters, latencies
+        )
         if self._counts and (now.events < self._counts[-1].events or now.lists < self._counts[-1].lists):
             self._counts.clear()  # the engine was replaced
         if self._counts:
@@ -161,6 +168,7 @@ class Monitor:
                     ts=now_ms(),
                     events_per_second=round((now.events - last.events) / seconds, 1),
                     lists_per_second=round((now.lists - last.lists) / seconds, 1),
+                    delivered_lists_per_second=round((now.delivered_lists - last.delivered_lists) / seconds, 1),
                     dead_letters_per_second=round((now.dead_letters - last.dead_letters) / seconds, 1),
                     lag=msgspec.structs.replace(worker.lag),
                     latency_p50=quantile(worker.latency.bounds, recent, 0.5),

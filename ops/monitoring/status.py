@@ -44,6 +44,7 @@ class Status(WorkerStatus, kw_only=True):
     seq: int
     version: str
     group: str
+    inputs: Annotated[list[str], Meta(description="The names and patterns of the topics that it learns from")]
     uptime_seconds: float
     channels: list[str]
     kinds: Annotated[dict[str, KindMet], Meta(description="The kinds of event met, as they were spelled")]
@@ -58,6 +59,7 @@ class Sample(Struct):
     ts: int
     events_per_second: float
     lists_per_second: Annotated[float, Meta(description="Lists made, for topics and for requests")]
+    delivered_lists_per_second: Annotated[float, Meta(description="Lists that the candidates topics have taken")]
     dead_letters_per_second: float
     lag: Lag
     latency_p50: Annotated[float | None, Meta(description="Seconds from click to candidate, from a histogram")]
@@ -67,3 +69,5 @@ class Sample(Struct):
 
 class Timeline(Struct):
     samples: list[Sample]
+    started: Annotated[int, Meta(description="When this process began. It has no samples from before")]
+    now: Annotated[int, Meta(description="The worker's clock. Times are epoch milliseconds")]

@@ -1,4 +1,4 @@
-"""The routes whose answers never change: the page and the schemas."""
+"""The routes whose answers never change: the page, the API reference and the schemas."""
 
 from __future__ import annotations
 
@@ -21,13 +21,22 @@ def _assets() -> dict[str, bytes]:
     return {file.name: file.read_bytes() for file in folder.iterdir() if file.name.rpartition(".")[2] in MEDIA_TYPES}
 
 
+def _asset(name: str) -> web.Response:
+    if name not in _assets():
+        raise web.HTTPNotFound
+    media_type = MEDIA_TYPES[name.rpartition(".")[2]]
+    return web.Response(body=_assets()[name], content_type=media_type, charset="utf-8", headers=PAGE_HEADERS)
+
+
 class DocumentRoutes:
+    async def page(self, _: web.Request) -> web.Response:
+        return _asset("index.html")
+
+    async def reference(self, _: web.Request) -> web.Response:
+        return _asset("api.html")
+
     async def asset(self, request: web.Request) -> web.Response:
-        name = request.match_info.get("name", "index.html")
-        if name not in _assets():
-            raise web.HTTPNotFound
-        media_type = MEDIA_TYPES[name.rpartition(".")[2]]
-        return web.Response(body=_assets()[name], content_type=media_type, charset="utf-8", headers=PAGE_HEADERS)
+        return _asset(request.match_info["name"])
 
     async def openapi(self, _: web.Request) -> web.Response:
         return json_response(openapi_document())

@@ -15,18 +15,22 @@ from freshrecall.streams.wire.types import Cause, Id
 
 MAX_RECORDS = 100_000  # in one POST /events
 MAX_REQUESTS = 1000  # in one POST /candidates
+MAX_SHOWN = 200  # rows of a table on the live page
 USUAL_VECTORS = "two_tower"
 
 IdOverride = Annotated[
     str, Meta(description='Replaces the id in the path. For "." and "..", which clients take out of a path')
 ]
+WantedRelation = Annotated[Relation, Meta(description="Substitutes or complements; unset mixes them")]
 
 
 class NoQuery(Struct, forbid_unknown_fields=True):
     pass
 
 
-class ListQuery(NoQuery):
+class RequestQuery(NoQuery):
+    """The fields of a request that a URL can give."""
+
     k: Annotated[int, Meta(ge=1, le=MAX_K, description="Candidates wanted; unset means the profile's")] | None = None
     profile: Annotated[str, Meta(description="A named profile")] | None = None
     channels: Annotated[list[ChannelName], Meta(description="Channels to draw on; repeat it or use commas")] = []
@@ -43,11 +47,29 @@ class ListQuery(NoQuery):
     ) = None
     only_seen: Annotated[bool, Meta(description="Only items that the user has had")] = False
     explain: Annotated[bool, Meta(description="Adds each channel's score for each candidate")] = False
+
+
+class ListQuery(RequestQuery):
     id: IdOverride | None = None
 
 
 class SimilarQuery(ListQuery):
-    relation: Annotated[Relation, Meta(description="Substitutes or complements; unset mixes them")] | None = None
+    relation: WantedRelation | None = None
+
+
+class PreviewQuery(RequestQuery):
+    user: Annotated[str, Meta(description="Unset means an anonymous visitor")] | None = None
+    basket: Annotated[list[str], Meta(description="Items in the visitor's basket, oldest first; repeat it")] = []
+    item: Annotated[str, Meta(description="Gives this item's similar items, in place of a visitor's list")] | None = (
+        None
+    )
+    relation: WantedRelation | None = None
+    rows: Annotated[int, Meta(ge=1, le=MAX_SHOWN, description="The most candidates and events to describe")] = 12
+
+
+class SearchQuery(NoQuery):
+    q: Annotated[str, Meta(max_length=512, description="Words that must all be in the title or the id")] = ""
+    limit: Annotated[int, Meta(ge=1, le=MAX_SHOWN, description="The most items")] = 20
 
 
 class ItemQuery(NoQuery):
@@ -66,6 +88,9 @@ class VectorQuery(NoQuery):
 
 class DeadLettersQuery(NoQuery):
     limit: Annotated[int, Meta(ge=1, description="The most records")] = 100
+    stored: Annotated[
+        bool, Meta(description="Reads the topic, which has every worker's, also from before a restart. At most 100")
+    ] = False
 
 
 class TimelineQuery(NoQuery):
@@ -126,6 +151,7 @@ class Item(Struct):
     """What is stored of an item."""
 
     item: str
+    title: Annotated[str | None, Meta(description="Its feature `title`, or else `name` or `product_name`")]
     features: dict[str, Any]
     whole: Annotated[bool, Meta(description="False if it has further features, which are not kept as they were given")]
     catalogued: Annotated[bool, Meta(description="An item record has named it")]
@@ -135,6 +161,23 @@ class Item(Struct):
     expires: int | None
     clicks: Annotated[int, Meta(description="Positive events of any kind")]
     repeats: Annotated[int, Meta(description="Those by users who had it on an earlier visit")]
+
+
+class Found(Struct):
+    """Items that match a search, the most clicked first."""
+
+    total: Annotated[int, Meta(description="All that match, also beyond `limit`")]
+    items: list[Item]
+
+
+class Preview(Struct):
+    """A list with what a person needs to judge it."""
+
+    candidates: CandidateList
+    known: Annotated[bool, Meta(description="The user is known")]
+    history: list[PastEvent]
+    more_history: Annotated[bool, Meta(description="There are older events than these")]
+    items: Annotated[list[Item], Meta(description="Those of the items named in the first `rows` that are known")]
 
 
 class QueryVector(Struct):
@@ -162,9 +205,12 @@ class Probe(Struct):
 
 
 class DeadLetters(Struct):
-    """The latest records that this worker refused, newest first."""
+    """The latest records that were refused, newest first."""
 
     dead_letters: list[DeadLetter]
+    total: Annotated[
+        int, Meta(description="All that this worker has refused since it started, or all that are `stored`")
+    ]
 
 
 class RecentUsers(Struct):

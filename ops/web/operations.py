@@ -9,7 +9,9 @@ from msgspec import Meta
 
 from freshrecall.models.records import CandidateList
 from freshrecall.ops.config.http_settings import Scope
+from freshrecall.ops.monitoring.lag import LagReport
 from freshrecall.ops.monitoring.status import Status, Timeline
+from freshrecall.ops.monitoring.workers import Workers
 from freshrecall.ops.web import messages as m
 from freshrecall.streams.wire.requests import WireRequest
 from freshrecall.streams.wire.types import WireEvent, WireForget, WireItem, WireMerge, WireUser
@@ -79,10 +81,22 @@ OPERATIONS = (
         m.VectorQuery,
     ),
     Operation("recent_users", "GET", "/recent-users", ADMIN, "A few users with recent events", {200: (m.RecentUsers,)}),
+    Operation("search", "GET", "/search", ADMIN, "Finds items by title or id", {200: (m.Found,)}, m.SearchQuery),
+    Operation(
+        "preview",
+        "GET",
+        "/preview",
+        ADMIN,
+        "A list with its items' titles and the user's history. It counts in no figure of lists",
+        {200: (m.Preview,)},
+        m.PreviewQuery,
+    ),
     Operation("status", "GET", "/status", MONITOR, "Counts, lag, live quality and health", {200: (Status,)}),
     Operation(
         "timeline", "GET", "/timeline", MONITOR, "The last ten minutes, by second", {200: (Timeline,)}, m.TimelineQuery
     ),
+    Operation("lag", "GET", "/lag", ADMIN, "What `freshrecall lag` reports, by partition", {200: (LagReport,)}),
+    Operation("workers", "GET", "/workers", ADMIN, "The other workers, and how the peers are", {200: (Workers,)}),
     Operation("digest", "GET", "/digest", ADMIN, "A hash of the engine's whole state", {200: (m.Digest,)}),
     Operation("metrics", "GET", "/metrics", MONITOR, "Metrics for Prometheus", {200: "text/plain"}),
     Operation("healthz", "GET", "/healthz", OPEN, "200 unless the worker needs a restart", {200: (m.Probe,)}),

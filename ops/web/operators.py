@@ -1,4 +1,4 @@
-"""The routes for ops: status, metrics, probes, dead letters and snapshots."""
+"""The routes for ops: status, lag, metrics, probes, dead letters and snapshots."""
 
 from __future__ import annotations
 
@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
+from freshrecall.ops.monitoring.deployment import DeploymentView
 from freshrecall.ops.monitoring.metrics import Metrics
 from freshrecall.ops.monitoring.monitor import Monitor
-from freshrecall.ops.monitoring.status import Timeline
+from freshrecall.ops.monitoring.workers import other_workers
 from freshrecall.ops.web import messages as m
 from freshrecall.ops.web.answers import HttpError, json_response, streamed
 from freshrecall.ops.web.limits import Allowance
@@ -26,8 +27,9 @@ SLOW_CALLS = 4  # at once, of each route that reads the whole state
 
 
 class OperatorRoutes:
-    def __init__(self, worker: Worker, monitor: Monitor, metrics: Metrics) -> None:
+    def __init__(self, worker: Worker, monitor: Monitor, metrics: Metrics, deployment: DeploymentView) -> None:
         self._worker = worker
+        self._deployment = deployment
         self._monitor = monitor
         self._metrics = metrics
         self._digests, self._snapshots = Allowance(SLOW_CALLS, "digests"), Allowance(SLOW_CALLS, "snapshots")
@@ -40,8 +42,14 @@ class OperatorRoutes:
         return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
     async def timeline(self, request: web.Request) -> web.Response:
-        after = query_of(request, m.TimelineQuery).after
-        return json_response(Timeline([sample for sample in self._monitor.samples if sample.ts > after]))
+        return json_response(self._monitor.timeline(query_of(request, m.TimelineQuery).after))
+
+    async def lag(self, _: web.Request) -> web.Response:
+        return json_response(await self._deployment.lag.get())
+
+    async def workers(self, _: web.Request) -> web.Response:
+        peers = await self._deployment.peers.get()
+        return json_response(other_workers(self._worker.status(), peers))
 
     async def digest(self, _: web.Request) -> web.Response:
         with self._digests.share(1):
@@ -59,8 +67,12 @@ class OperatorRoutes:
         return json_response(m.Probe("ok"))
 
     async def dead_letters(self, request: web.Request) -> web.Response:
-        limit = query_of(request, m.DeadLettersQuery).limit
-        return json_response(m.DeadLetters(list(self._worker.dead_letters)[::-1][:limit]))
+        query = query_of(request, m.DeadLettersQuery)
+        if query.stored:
+            newest, total = await self._deployment.dead_letters.get()
+        else:
+            newest, total = list(self._worker.dead_letters)[::-1], sum(self._worker.status().dead_letters.values())
+        return json_response(m.DeadLetters(newest[: query.limit], total))
 
     async def snapshot(self, request: web.Request) -> web.StreamResponse:
         chunks, loop = self._snapshot_chunks(), asyncio.get_running_loop()

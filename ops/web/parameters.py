@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 from urllib.parse import unquote
 
 import msgspec
@@ -10,11 +10,15 @@ from aiohttp import web
 
 from freshrecall.models.channel_names import CHANNEL_NAMES
 from freshrecall.models.filter_language import is_operator
+from freshrecall.models.records import Request
 from freshrecall.ops.web.answers import bad_request
-from freshrecall.ops.web.messages import ListQuery, NoQuery
-from freshrecall.streams.wire.decoder import JSON_ERRORS
+from freshrecall.ops.web.messages import NoQuery, RequestQuery
+from freshrecall.streams.wire.decoder import JSON_ERRORS, check_record
 from freshrecall.streams.wire.requests import unknown_name
 from freshrecall.streams.wire.values import id_text
+
+if TYPE_CHECKING:
+    from freshrecall.models.engine import Engine
 
 Query = TypeVar("Query", bound=NoQuery)
 
@@ -27,11 +31,11 @@ def query_of(request: web.Request, kind: type[Query]) -> Query:
     for name, value in request.query.items():
         if name == "channels":
             given.setdefault(name, []).extend(filter(None, value.replace(",", " ").split()))
-        elif name == "exclude":
+        elif name in ("exclude", "basket"):
             given.setdefault(name, []).extend(filter(None, [value]))
         elif name in given:
             raise bad_request(f"the parameter `{name}` is given twice")
-        elif not (issubclass(kind, ListQuery) and name.startswith(SHORT_FORMS)):
+        elif not (issubclass(kind, RequestQuery) and name.startswith(SHORT_FORMS)):
             given[name] = value
     for name in given.keys() - kind.__struct_fields__:
         raise bad_request(unknown_name("parameter", name, kind.__struct_fields__))
@@ -50,7 +54,22 @@ def id_of(request: web.Request, name: str, override: str | None) -> str:
     return id_text(request.match_info[name] if override is None else override, name)
 
 
-def filter_of(request: web.Request, query: ListQuery) -> dict[str, Any]:
+def request_of(request: web.Request, query: RequestQuery, **more: Any) -> Request:
+    """What the URL asks for, with `more` fields of a request. `exclude` is left for `split_commas`."""
+    fields = {name: getattr(query, name) for name in RequestQuery.__struct_fields__ if name != "exclude"}
+    fields |= {"filter": _filter_of(request, query), "context": _context_of(request, query)}
+    return msgspec.structs.replace(cast(Request, check_record(fields | more, "request")), exclude=query.exclude)
+
+
+def split_commas(asked: Request, engine: Engine) -> Request:
+    """`exclude=a,b` names two items, unless there is an item "a,b"."""
+    if not asked.exclude:
+        return asked
+    parts = (part for text in asked.exclude for part in ([text] if engine.knows_item(text) else text.split(",")))
+    return msgspec.structs.replace(asked, exclude=[id_text(part, "exclude") for part in parts if part])
+
+
+def _filter_of(request: web.Request, query: RequestQuery) -> dict[str, Any]:
     """In the short form, `NAME=VALUE` is `NAME.$in=VALUE`. Both 42 and "42" match, as a URL cannot tell them apart."""
     parts = [_whole("filter", query.filter)]
     for key, texts in _short(request, "filter").items():
@@ -63,7 +82,7 @@ def filter_of(request: web.Request, query: ListQuery) -> dict[str, Any]:
     return {"$and": parts} if len(parts) > 1 else parts[0]
 
 
-def context_of(request: web.Request, query: ListQuery) -> dict[str, Any]:
+def _context_of(request: web.Request, query: RequestQuery) -> dict[str, Any]:
     whole, short = _whole("context", query.context), _short(request, "context")
     for name in whole.keys() & short.keys():
         raise bad_request(f"the feature {name!r:.80} is in both forms of the context")

@@ -6,7 +6,7 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 from aiohttp import web
@@ -18,7 +18,8 @@ from freshrecall.ops.web.answers import HttpError, bad_request, json_response, s
 from freshrecall.ops.web.guard import Guard, forbidden
 from freshrecall.ops.web.json_arrays import members
 from freshrecall.ops.web.limits import Allowance, Bodies
-from freshrecall.ops.web.parameters import context_of, filter_of, id_of, query_of
+from freshrecall.ops.web.parameters import id_of, query_of, request_of, split_commas
+from freshrecall.ops.web.reader import Reader
 from freshrecall.streams.clock import now_ms
 from freshrecall.streams.wire.decoder import JSON_ERRORS, check_record
 from freshrecall.streams.wire.types import BadRecord
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
     from freshrecall.models.engine import Engine
     from freshrecall.streams.worker.worker import Worker
 
-T = TypeVar("T")
 ListMaker = Callable[[Request, "Engine"], CandidateList]
 
 LIST_COST = 100  # of a list besides its candidates, counted in candidates
@@ -43,20 +43,20 @@ class RankerRoutes:
         self._guard = guard
         self._worker = worker
         self._settings = settings
-        self._caught_up = False
+        self._read = Reader(worker).read
         self._bodies, self._work = Bodies(settings.http.max_body_bytes), Allowance(WORK_IN_FLIGHT, "lists to make")
 
     async def get_candidates(self, request: web.Request) -> web.Response:
         _, asked = _from_url(request, "user")
         make = self._list_maker(request, [asked])
-        return json_response(await self._read(lambda engine: make(_split_commas(asked, engine), engine)))
+        return json_response(await self._read(lambda engine: make(split_commas(asked, engine), engine)))
 
     async def similar(self, request: web.Request) -> web.Response:
         item, asked = _from_url(request, "item")
         profile = self._settings.profile(asked.profile)
 
         def read(engine: Engine) -> CandidateList:
-            return self._worker.numbered([engine.similar(item, _split_commas(asked, engine), profile, now_ms())])[0]
+            return self._worker.numbered([engine.similar(item, split_commas(asked, engine), profile, now_ms())])[0]
 
         return json_response(await self._read(read))
 
@@ -148,15 +148,6 @@ class RankerRoutes:
         recent = list(dict.fromkeys(self._worker.recent_users))
         return json_response(m.RecentUsers(await self._read(lambda engine: engine.known_users(recent))))
 
-    async def _read(self, function: Callable[[Engine], T], *, begun: bool = False) -> T:
-        # A model that is still loading would give wrong lists. One that has lost Kafka is only getting older,
-        # and rankers are better off with it than with errors.
-        if not self._caught_up:
-            if self._worker.unready:
-                raise HttpError(503, "not_ready", "the worker is still catching up; /status says how far it is")
-            self._caught_up = True
-        return await self._worker.read(function, begun=begun)
-
 
 async def _after(first: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
     yield first
@@ -177,19 +168,8 @@ def _from_url(request: web.Request, name: str) -> tuple[str, Request]:
         return user, Request(user=user)
     query = query_of(request, m.ListQuery if name == "user" else m.SimilarQuery)
     subject = id_of(request, name, query.id)
-    fields = {field: value for field, value in msgspec.structs.asdict(query).items() if field not in ("id", "exclude")}
-    asked = _checked(
-        fields | {"filter": filter_of(request, query), "context": context_of(request, query), "user": subject}
-    )
-    return subject, msgspec.structs.replace(asked, user=subject if name == "user" else None, exclude=query.exclude)
-
-
-def _split_commas(asked: Request, engine: Engine) -> Request:
-    """`exclude=a,b` names two items, unless there is an item "a,b"."""
-    if not asked.exclude:
-        return asked
-    parts = (part for text in asked.exclude for part in ([text] if engine.knows_item(text) else text.split(",")))
-    return msgspec.structs.replace(asked, exclude=[id_text(part, "exclude") for part in parts if part])
+    asked = request_of(request, query, user=subject, relation=getattr(query, "relation", None))
+    return subject, asked if name == "user" else msgspec.structs.replace(asked, user=None)
 
 
 async def _from_body(body: bytes, admit: Callable[[Request, int], Request]) -> Request | list[Request]:

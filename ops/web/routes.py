@@ -15,10 +15,12 @@ from aiohttp.typedefs import Handler, Middleware
 from freshrecall.models.records import RequestError
 from freshrecall.ops.config.http_settings import SCOPES
 from freshrecall.ops.config.settings import Settings
+from freshrecall.ops.monitoring.deployment import DeploymentView
 from freshrecall.ops.monitoring.metrics import Metrics
 from freshrecall.ops.monitoring.monitor import Monitor
 from freshrecall.ops.web.answers import SAFETY_HEADERS, HttpError, bad_request
 from freshrecall.ops.web.documents import DocumentRoutes
+from freshrecall.ops.web.explorers import ExplorerRoutes
 from freshrecall.ops.web.guard import Guard
 from freshrecall.ops.web.operations import OPEN, OPERATIONS
 from freshrecall.ops.web.operators import OperatorRoutes
@@ -35,8 +37,11 @@ log = logging.getLogger(__name__)
 
 # aiohttp's default stops at braces and slashes, which an id may hold.
 ID_IN_PATH = r"{\1:[\\s\\S]+}"
+DOCUMENTS = {"page": "/", "reference": "/api", "asset": "/static/{name}"}  # for browsers, by the handler's name
 # Any token may learn that a route is unknown.
-ROUTE_SCOPES = {"page": OPEN, "asset": OPEN, "unknown": SCOPES} | {route.name: route.scopes for route in OPERATIONS}
+ROUTE_SCOPES = {**dict.fromkeys(DOCUMENTS, OPEN), "unknown": SCOPES} | {
+    route.name: route.scopes for route in OPERATIONS
+}
 
 
 def install_routes(app: web.Application, worker: Worker, settings: Settings) -> None:
@@ -44,15 +49,16 @@ def install_routes(app: web.Application, worker: Worker, settings: Settings) -> 
     metrics = Metrics(monitor, settings)
     guard = Guard(settings.http)
     producers, documents = ProducerRoutes(worker, settings, guard), DocumentRoutes()
-    owners = (producers, RankerRoutes(worker, settings, guard), OperatorRoutes(worker, monitor, metrics), documents)
+    operators = OperatorRoutes(worker, monitor, metrics, DeploymentView(settings))
+    owners = (producers, RankerRoutes(worker, settings, guard), ExplorerRoutes(worker, settings), operators, documents)
     for operation in OPERATIONS:
         (handler,) = (getattr(owner, operation.name) for owner in owners if hasattr(owner, operation.name))
         resource = app.router.add_resource(re.sub(r"{(user|item)}", ID_IN_PATH, operation.path), name=operation.name)
         resource.add_route(operation.method, handler)
         if operation.scopes == OPEN:  # some load balancers probe with HEAD
             resource.add_route("HEAD", handler)
-    app.router.add_get("/", documents.asset, name="page")
-    app.router.add_get("/static/{name}", documents.asset, name="asset")
+    for name, path in DOCUMENTS.items():
+        app.router.add_get(path, getattr(documents, name), name=name)
     app.middlewares.append(_middleware(guard, monitor, metrics))
 
     async def background(_: web.Application) -> AsyncIterator[None]:

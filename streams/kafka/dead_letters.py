@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from operator import attrgetter
 from typing import NamedTuple
 
 from confluent_kafka import Consumer, Message, TopicPartition
@@ -98,6 +99,22 @@ class DeadLetterTopic:
             partition, offset = message.partition() or 0, message.offset() or 0
             done = offset < resent[refused.cause][partition]
             yield StoredLetter(refused, message.timestamp()[1] / 1000, partition, offset, done)
+
+    def extents(self) -> list[range]:
+        """The offsets that each partition holds."""
+        return list(
+            map(range, self._cluster.offsets(self._partitions, earliest=True), self._cluster.offsets(self._partitions))
+        )
+
+    def newest(self, extents: list[range], count: int) -> list[DeadLetter]:
+        """Newest first. It reads no more than `count` messages of a partition."""
+        starts = {partition: extent[-count:].start for partition, extent in enumerate(extents)}
+        letters = [
+            refused.summary(message.timestamp()[1] / 1000)
+            for message in scan(self._cluster, self._topics.dead_letters, starts)
+            if (refused := _parse(message))
+        ]
+        return sorted(letters, key=attrgetter("time"))[::-1][:count]
 
     def resend(self, cause: str | None = None) -> int:
         """Sends each record that was not sent again before to the topic that it came from. Gives how many."""

@@ -1,5 +1,6 @@
 """Ways to harm a worker, and inputs that are valid but hard to take."""
 
+import contextlib
 import os
 import subprocess
 from pathlib import Path
@@ -33,6 +34,23 @@ def plantable(deployment, *arguments, env=None):
     path = os.pathsep.join(filter(None, [str(Path(__file__).parent / "planted"), os.environ.get("PYTHONPATH")]))
     worker.env |= {"PYTHONPATH": path, "FRESHRECALL_TEST_FAULTS": str(worker.faults)}
     return worker
+
+
+def stallable(deployment, *arguments, env=None):
+    """A worker that `holding` can stall, and that calls 3 s without progress a stall."""
+    worker = plantable(deployment, *arguments, env=env)
+    (worker.faults / "may stall").touch()
+    return worker
+
+
+@contextlib.contextmanager
+def holding(worker, stage):
+    """Stops the records at `intake`, `learning`, `lists` or `commit`, or the worker at its `start`."""
+    (mark := worker.faults / f"hold {stage}").touch()
+    try:
+        yield
+    finally:
+        mark.unlink()
 
 
 def intake_of(worker):

@@ -1,108 +1,64 @@
-// A user's history and candidates, or an item's neighbours. The address's fragment says which, so views can be shared.
+// The explorer's form, and when its results are fetched and drawn.
 
-import { get, Refusal } from "./api.js";
-import { ago, byId, cell, channelTone, element, emptyRow, fill, tag } from "./view.js";
+import { address, userAddress, wanted } from "./address.js";
+import { failure, get } from "./api.js";
+import { MAX_ROWS, showBasket, showMatches, showParts, showPreview } from "./results.js";
+import { byId, element, fill, inUse, span } from "./view.js";
 
-const ROWS = 12;
-const FRESH_MS = 4000; // how long a candidate stays marked as new
-const KIND_TONES = { dislike: "bad", purchase: "good", cart: "good" };
-const REASONS = {
-  trending: "popular now",
-  usercf: "liked by similar users",
-  content: "has similar features",
-  itemcf: "clicked along with the history",
-};
+const FIRST_ROWS = 12;
+const MORE_ROWS = 5; // times as many, at each press of "Show more"
+const RECENT_USERS = 4;
+const SEARCH_MS = 120_000; // a search reads the whole catalogue
+const CHOICES = ["profile", "channel", "relation"];
+const PLACEHOLDERS = { user: "id; none for a visitor", item: "id", search: "words of a title" };
+const LIVE_PARTS = ["history", "candidates", "features", "basket"].map(byId);
 
-let shown = { fragment: null, arrivals: new Map() };
-let asked = 0;
-
-const fragment = (values) => `#${new URLSearchParams(Object.entries(values).filter(([, value]) => value))}`;
-const link = (kind, id) => element("a", { href: fragment({ [kind]: id }) }, element("bdi", {}, id));
-
-function wanted() {
-  const values = new URLSearchParams(location.hash.slice(1));
-  const kind = values.has("item") ? "item" : "user";
-  return { kind, id: values.get(kind), profile: values.get("profile") ?? "", channel: values.get("channel") ?? "" };
-}
+let rows = FIRST_ROWS;
+let asked = 0; // counts the calls, since only the last one's answer is wanted
+let answered = 0;
+let upToDate = false; // what is drawn belongs to the present address
 
 function fillForm() {
   const view = wanted();
-  for (const name of ["kind", "profile", "channel"]) byId(name).value = view[name];
-  byId("subject").value = view.id ?? "";
+  for (const name of ["kind", "filter", ...CHOICES]) byId(name).value = view[name];
+  byId("subject").value = view[view.kind];
+  fitFormToKind();
+}
+
+function fitFormToKind() {
+  const kind = byId("kind").value;
+  byId("subject").placeholder = PLACEHOLDERS[kind];
+  byId("relation").hidden = kind !== "item";
 }
 
 function submit(event) {
   event.preventDefault();
-  const [kind, subject, profile, channel] = ["kind", "subject", "profile", "channel"].map((id) => byId(id).value);
-  location.hash = fragment({ [kind]: subject, profile, channel });
+  const options = Object.fromEntries(["filter", ...CHOICES].map((name) => [name, byId(name).value.trim()]));
+  const before = location.hash;
+  location.hash = address({ ...options, item: "", search: "", [byId("kind").value]: byId("subject").value });
+  if (location.hash === before) show();
 }
 
-function reason(because, sources) {
-  if (because != null) return [element("span", { className: "quiet" }, "because of "), link("item", because)];
-  const source = sources.find((name) => name !== "trending") ?? sources[0];
-  const told = source ? (REASONS[source] ?? "is a close match") : "fills the list";
-  return [element("span", { className: "quiet" }, told)];
+async function fetchResults(view) {
+  if (view.kind === "search") return [showMatches, await get("search", { q: view.search, limit: rows }, SEARCH_MS)];
+  const { user, item, basket, profile, channel, filter } = view;
+  const relation = item && view.relation;
+  return [showPreview, await get("preview", { user, item, basket, profile, channels: channel, filter, relation, rows })];
 }
 
-function showList(list) {
-  const first = shown.fragment !== location.hash;
-  const arrivals = new Map(list.items.map((item) => [item, first ? 0 : (shown.arrivals.get(item) ?? Date.now())]));
-  shown = { fragment: location.hash, arrivals };
-  const [low, high] = [Math.min(0, ...list.scores), Math.max(...list.scores)];
-  const rows = list.items.map((item, i) => {
-    const bar = element("i");
-    bar.style.width = `${Math.round(4 + (96 * (list.scores[i] - low)) / (high - low || 1))}%`;
-    return element(
-      "tr",
-      { className: Date.now() - arrivals.get(item) < FRESH_MS ? "fresh" : "" },
-      cell("rank", i + 1),
-      cell("item", link("item", item)),
-      cell("tight quiet", element("span", { className: "bar" }, bar), list.scores[i].toPrecision(3)),
-      cell("", ...list.sources[i].map((name) => tag(name, channelTone(name)))),
-      cell("reason", ...reason(list.because[i], list.sources[i])),
-    );
-  });
-  fill(byId("candidates"), rows.length ? rows : [emptyRow("No item is eligible.")]);
-}
-
-function showHistory(entries) {
-  const rows = entries.map(({ item, kind, ts }) =>
-    element(
-      "tr",
-      {},
-      cell("item", link("item", item), kind === "click" ? "" : tag(kind, KIND_TONES[kind] ?? "quiet")),
-      cell("number quiet", ago(ts)),
-    ),
-  );
-  fill(byId("history"), rows.length ? rows : [emptyRow("Nothing yet.")]);
-}
-
-function showNote(text, hasLists, isProblem = false) {
-  Object.assign(byId("note"), { textContent: text, className: isProblem ? "problem" : "quiet" });
-  document.querySelector(".columns").hidden = !hasLists;
-}
-
-async function showSubject() {
-  const { kind, id, profile, channel } = wanted();
-  if (!id) return showNote("Enter a user's id to see their history, their candidates and the reason for each.", false);
-  const turn = ++asked;
-  // The id goes in the query: in a path, browsers would rewrite "." and "..".
-  const query = { id, k: ROWS, profile, channels: channel };
-  try {
-    const [list, past] = await Promise.all([
-      get(kind === "user" ? "candidates/-" : "items/-/similar", query),
-      kind === "user" ? get("users/-/history", { id, limit: ROWS }) : null,
-    ]);
-    if (turn !== asked) return;
-    showNote(past?.known === false ? "No event has been learned for this user, so they get what is trending." : "", true);
-    byId("history-column").hidden = !past;
-    byId("list-title").replaceChildren(past ? "Candidates " : "Similar items ", element("small", {}, "best first; new arrivals are tinted"));
-    if (past) showHistory(past.history);
-    showList(list);
-  } catch (error) {
-    if (!(error instanceof Refusal)) throw error;
-    if (turn === asked) showNote(error.message, false, true);
-  }
+/** Fetches the present view. `mustWait` is asked when the answer is in, and can keep the old one on show. */
+async function show(mustWait = () => false) {
+  const [view, turn] = [wanted(), ++asked];
+  const [draw, answer] = await fetchResults(view).catch((error) => [null, failure(error)]);
+  if (turn !== asked) return;
+  answered = turn;
+  if (mustWait()) return;
+  const focused = byId("results").contains(document.activeElement) && document.activeElement;
+  if (draw) draw(view, answer, rows);
+  else showParts([], [`${answer[0].toUpperCase()}${answer.slice(1)}.`], true);
+  // After a link is followed, its place holds another item. The keyboard goes on from the top of the results.
+  if (focused && (!upToDate || !focused.checkVisibility())) byId("results").focus({ preventScroll: true });
+  upToDate = draw != null;
 }
 
 function offer(id, anyLabel, names) {
@@ -112,24 +68,46 @@ function offer(id, anyLabel, names) {
   if (before !== byId(id).options.length) byId(id).value = wanted()[id];
 }
 
-export async function refreshExplorer(status) {
+async function offerRecentUsers() {
+  const { users } = await get("recent-users").catch(() => ({ users: [] }));
+  if (inUse(byId("recent"))) return;
+  const links = users.slice(0, RECENT_USERS).map((user) => element("a", { href: userAddress(user) }, element("bdi", {}, user)));
+  fill(byId("recent"), links.length ? [span("quiet", "Active now"), ...links] : []);
+  const untouched = !location.href.includes("#") && !byId("subject").value && !byId("ask").matches(":focus-within");
+  if (users.length && untouched) location.replace(userAddress(users[0]));
+}
+
+export async function refreshExplorer(status, isPaused) {
   offer("profile", "Default profile", status.profiles);
   offer("channel", "All channels", status.channels);
-  // The offered users hold still while someone is about to pick one.
-  if (status.ready && !byId("recent").matches(":hover, :focus-within")) {
-    const { users } = await get("recent-users");
-    const label = element("span", { className: "quiet" }, "Active now");
-    fill(byId("recent"), users.length ? [label, ...users.slice(0, 4).map((user) => link("user", user))] : []);
-    if (users.length && !wanted().id && !byId("subject").value) location.replace(fragment({ user: users[0] }));
-  }
-  await showSubject();
+  if (!status.ready && !upToDate) showParts([], ["The explorer opens once the worker is ready."]);
+  if (!status.ready || isPaused()) return;
+  await offerRecentUsers();
+  const mustWait = () => {
+    const held = upToDate && LIVE_PARTS.some(inUse);
+    byId("held").hidden = !held;
+    return held || isPaused();
+  };
+  const isSearched = upToDate && wanted().kind === "search"; // a search is too costly to repeat
+  if (answered === asked && !isSearched) await show(mustWait);
 }
 
 byId("ask").addEventListener("submit", submit);
-for (const id of ["profile", "channel"]) byId(id).addEventListener("change", submit);
+for (const id of CHOICES) byId(id).addEventListener("change", submit);
+byId("kind").addEventListener("change", fitFormToKind);
+for (const button of document.querySelectorAll("#results .extent button")) {
+  button.addEventListener("click", () => {
+    rows = Math.min(rows * MORE_ROWS, MAX_ROWS);
+    show();
+  });
+}
 addEventListener("hashchange", () => {
+  [rows, upToDate] = [FIRST_ROWS, false];
+  byId("held").hidden = true;
   fillForm();
-  // The lists on show belong to the previous id, so they must not stay if this one cannot be fetched.
-  showSubject().catch(() => showNote("The worker does not answer.", false, true));
+  showBasket(wanted());
+  if (wanted().kind === "search") fill(byId("note"), [span("quiet", "Searching…")]);
+  show();
 });
 fillForm();
+showBasket(wanted());

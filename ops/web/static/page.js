@@ -1,164 +1,130 @@
-// Polls the worker once a second and redraws.
+// Polls the worker and redraws. Each reading has a loop of its own, so that one that hangs holds up no other.
 
-import { get, Refusal, send, storedToken, storeToken } from "./api.js";
-import { Chart } from "./chart.js";
+import { failure, get, send, storedToken, storeToken } from "./api.js";
 import { refreshExplorer } from "./explorer.js";
-import {
-  ago, byId, bytes, cell, channelTone, compact, duration, element, emptyRow, fill, percent, tag, toned, whole,
-} from "./view.js";
+import { duration } from "./format.js";
+import { healthOf, verdict } from "./health.js";
+import { showBehind, showOverview } from "./overview.js";
+import { showDeadLetters, showFacts, showKinds, showWorkers } from "./panels.js";
+import { byId, fill, toned } from "./view.js";
 
-const KEPT_MS = 600_000;
+const POLL_MS = 1000;
+const SLOW_POLL_MS = 3000;
+const LAG_KEPT_MS = 5000; // a measurement older than this is not shown
+const TIMELINE_MS = 600_000;
+const LETTERS = 8;
+
 const main = document.querySelector("main");
-const charts = {
-  rate: new Chart(byId("rate"), compact, 10),
-  lag: new Chart(byId("lag"), compact, 100),
-  latency: new Chart(byId("latency"), duration, 0.01),
-  recall: new Chart(byId("recall"), percent, 0.1),
-};
-let samples = [];
+const latest = { status: null, timeline: { samples: [] }, lag: null, lagAt: 0, workers: [], letters: null };
+let locked = false;
+let pausedAt = null;
 
-const terms = (pairs) => pairs.map(([name, value]) => element("div", {}, element("dt", {}, name), element("dd", {}, value)));
-
-function showState(text, tone) {
-  toned(byId("state"), tone).textContent = text;
+function showState({ text, tone, advice = "" }) {
+  fill(toned(byId("state"), tone), [text]);
+  fill(toned(byId("advice"), tone), [advice]);
+  toned(byId("flow"), tone);
+  document.title = tone === "good" ? "freshrecall" : `${text} · freshrecall`;
 }
 
-function showTotals(status) {
-  fill(byId("totals"), terms([
-    ["Events learned", whole(status.events)],
-    ["Users", whole(status.users)],
-    ["Items", whole(status.items)],
-    ["Records behind", whole(status.lag)],
-    ["Latency, p99", duration(samples.at(-1)?.latency_p99)],
-    ["Recall@20", percent(status.quality.recall.blend)],
-    ["Catalogue coverage", percent(status.quality.coverage)],
-    ["Fallback lists", percent(status.quality.fallback_share)],
-  ]));
-}
+const freshLag = () => (performance.now() - latest.lagAt < LAG_KEPT_MS ? latest.lag : null);
 
-function showCharts(status) {
-  const lines = (...specs) => specs.map(([name, tone, value]) => ({ name, tone, value }));
-  charts.rate.show(samples, lines(
-    ["events", "green", (s) => s.events_per_second],
-    ["lists", "blue", (s) => s.lists_per_second],
-    ["dead letters", "red", (s) => s.dead_letters_per_second],
-  ));
-  charts.lag.show(samples, lines(
-    ["in all", "orange", (s) => s.lag.total],
-    ["to learn", "violet", (s) => s.lag.intake],
-    ["lists owed", "cyan", (s) => s.lag.lists],
-  ));
-  charts.latency.show(samples, lines(["p99", "violet", (s) => s.latency_p99], ["p50", "blue", (s) => s.latency_p50]));
-  const names = new Set(["blend", ...status.channels]);
-  names.delete("repeat"); // live recall is of new items
-  charts.recall.show(samples, lines(...[...names].map((name) => [name, channelTone(name), (s) => s.recall[name]])));
-}
-
-function showFacts(status) {
-  const { backup, checkpoint, milvus, quality, replicas } = status;
-  const stores = Object.entries(status.memory).sort((a, b) => b[1] - a[1]);
-  const drift = quality.drift.blend;
-  const agreement = replicas.agreeing > 1 ? `${replicas.agreeing} agree` : replicas.agreeing ? "only this one" : "not compared yet";
-  const trouble = (text) => element("span", { className: "problem" }, text);
-  fill(byId("facts"), terms([
-    ["Kafka", status.broker_up ? `${Object.values(status.partitions).flat().length} input partitions` : trouble("out of reach")],
-    ["Checkpoint", checkpoint.error ? trouble(checkpoint.error) : checkpoint.time ? ago(checkpoint.time * 1000) : "none yet"],
-    ["Backup", !backup ? "off" : backup.error ? trouble(backup.error) : backup.time ? ago(backup.time * 1000) : "none yet"],
-    ["Replicas", replicas.differing.length ? trouble(`differing: ${replicas.differing.join(", ")}`) : agreement],
-    ...[...status.weaknesses, status.sweep.error].filter(Boolean).map((text) => ["Warning", trouble(text)]),
-    ["Milvus", !milvus ? "off" : milvus.up ? `${duration(milvus.behind_seconds)} behind` : trouble(milvus.error ?? "starting")],
-    ["Recall drift", drift ? `${drift.direction}, ${ago(drift.ts)}` : "none seen"],
-    ["Model memory", bytes(stores.reduce((sum, [, size]) => sum + size, 0))],
-    ...stores.slice(0, 1).map(([name, size]) => ["Largest store", `${name}, ${bytes(size)}`]),
-  ]));
-}
-
-function showKinds(status) {
-  const rows = Object.entries(status.kinds).map(([kind, { events, taken_as }]) =>
-    element(
-      "tr",
-      {},
-      cell("free", element("bdi", {}, kind)),
-      cell(taken_as.startsWith("unknown") ? "free problem" : "free", taken_as),
-      cell("number", whole(events)),
-    ),
-  );
-  fill(byId("kinds"), rows.length ? rows : [emptyRow("No event yet.")]);
-}
-
-function showDeadLetters(status, letters) {
-  const counts = Object.entries(status.dead_letters).filter(([, count]) => count);
-  byId("causes").textContent = counts.map(([cause, count]) => `${whole(count)} ${cause}`).join(", ");
-  const rows = letters.map((letter) =>
-    element(
-      "tr",
-      {},
-      cell("tight quiet", ago(letter.time * 1000)),
-      cell("free", tag(letter.cause, "bad"), element("bdi", {}, letter.detail)),
-      cell("", element("code", {}, letter.value)),
-      cell("tight quiet", `${letter.topic}/${letter.partition} at ${letter.offset}`),
-    ),
-  );
-  fill(byId("dead-letters"), rows.length ? rows : [emptyRow("This worker has refused no record since it started.")]);
-}
-
-async function refresh() {
-  const [status, timeline, dead] = await Promise.all([
-    get("status"),
-    get("timeline", { after: samples.at(-1)?.ts ?? 0 }),
-    get("dead-letters", { limit: 8 }),
-  ]);
-  samples.push(...timeline.samples);
-  samples = samples.filter((sample) => sample.ts >= samples.at(-1).ts - KEPT_MS);
-  main.hidden = false;
-  main.classList.remove("stale");
-  byId("login").hidden = true;
-  if (!status.ready) showState(status.reason ?? "not ready", "warn");
-  else if (!status.broker_up) showState("Kafka is out of reach", "bad");
-  else if (status.lags.stalled) showState(`stalled for ${duration(status.lags.seconds)}: ${status.lags.stage}`, "bad");
-  else if (status.replicas.drifted) showState("its model differs from the others'", "bad");
-  else showState("ready", "good");
-  byId("identity").textContent = `${status.group} · ${status.name} · version ${status.version} · up ${duration(status.uptime_seconds)}`;
-  showTotals(status);
-  showCharts(status);
+/** A pause leaves the state and the lag live, so that the page is never green during a stall. */
+function draw() {
+  const { status, timeline } = latest;
+  const lag = status.ready && !status.broker_up ? null : freshLag();
+  showState(verdict(status, lag, healthOf(latest.workers)));
+  showBehind(status.lags, lag);
+  if (pausedAt) return;
+  fill(byId("identity"), [`${status.group} · ${status.name} · version ${status.version} · up ${duration(status.uptime_seconds)}`]);
+  showOverview(status, timeline);
+  showWorkers(status, latest.workers, lag);
   showFacts(status);
   showKinds(status);
-  showDeadLetters(status, dead.dead_letters);
-  await refreshExplorer(status);
+  if (latest.letters) showDeadLetters(status, latest.letters);
 }
 
-async function poll() {
+async function readStatus() {
+  const kept = latest.timeline.samples;
+  let status, timeline;
   try {
-    if (!document.hidden) await refresh();
+    [status, timeline] = await Promise.all([get("status"), get("timeline", { after: kept.at(-1)?.ts ?? 0 })]);
   } catch (error) {
-    if (error instanceof Refusal && error.status === 401) return askForToken();
-    showState(error instanceof Refusal ? error.message : "the worker does not answer", "bad");
+    latest.status = null;
+    if (locked) return;
+    showState({ text: failure(error), tone: "bad", advice: "The other figures are the last that it gave." });
+    showBehind(null, null);
     main.classList.add("stale");
+    return;
   }
-  setTimeout(poll, 1000);
+  if (locked) return;
+  const samples = [...kept, ...timeline.samples.map((sample) => ({ ...sample, started: timeline.started }))];
+  latest.status = status;
+  latest.timeline = { ...timeline, samples: samples.filter(({ ts }) => ts >= timeline.now - TIMELINE_MS) };
+  main.hidden = byId("pause").hidden = false;
+  main.classList.remove("stale");
+  draw();
 }
 
-function askForToken() {
-  showState("locked", "warn");
-  main.hidden = true;
+async function readLag() {
+  latest.lag = await get("lag").catch(() => null);
+  latest.lagAt = performance.now();
+}
+
+async function readWorkers() {
+  latest.workers = (await get("workers").catch(() => ({ workers: [] }))).workers;
+}
+
+async function readLetters() {
+  const read = async (stored) => ({ ...(await get("dead-letters", { limit: LETTERS, stored })), stored });
+  const remembered = () => read(false).catch(() => null);
+  latest.letters = latest.status.broker_up ? await read(true).catch(remembered) : await remembered();
+}
+
+/** Repeats `work` while the page is in view. Unless it is the reading of the status, it waits for one. */
+async function repeat(work, pause) {
+  const due = !document.hidden && !locked && (work === readStatus || latest.status);
+  try {
+    if (due) await work();
+  } finally {
+    setTimeout(repeat, due ? pause : POLL_MS / 10, work, pause);
+  }
+}
+
+addEventListener("tokenrefused", () => {
+  if (locked) return;
+  locked = true;
+  showState({ text: "locked", tone: "warn" });
+  main.hidden = byId("pause").hidden = true;
   byId("login").hidden = false;
   byId("refused").hidden = !storedToken();
   byId("token").select();
-}
+});
 
 byId("login").addEventListener("submit", (event) => {
   event.preventDefault();
   storeToken(byId("token").value.trim());
   byId("login").hidden = true;
-  poll();
+  locked = false;
+});
+
+byId("pause").addEventListener("click", () => {
+  pausedAt = pausedAt ? null : new Date();
+  byId("pause").textContent = pausedAt ? "Resume" : "Pause";
+  byId("paused").textContent = pausedAt ? `paused at ${pausedAt.toLocaleTimeString()}` : "";
 });
 
 // A plain link cannot carry the token, so with one the page fetches the document and opens the copy.
-document.querySelector("nav").addEventListener("click", async (event) => {
-  if (!storedToken() || !event.target.href) return;
-  event.preventDefault();
-  const text = await (await send(event.target.getAttribute("href"))).text();
-  open(URL.createObjectURL(new Blob([text], { type: "text/plain;charset=utf-8" })));
-});
+for (const link of document.querySelectorAll("a.guarded")) {
+  link.addEventListener("click", async (event) => {
+    if (!storedToken()) return;
+    event.preventDefault();
+    const text = await send(link.getAttribute("href")).then((response) => response.text(), failure);
+    open(URL.createObjectURL(new Blob([text], { type: "text/plain;charset=utf-8" })));
+  });
+}
 
-poll();
+repeat(readStatus, POLL_MS);
+repeat(readLag, POLL_MS);
+repeat(() => refreshExplorer(latest.status, () => pausedAt != null), POLL_MS);
+repeat(readWorkers, SLOW_POLL_MS);
+repeat(readLetters, SLOW_POLL_MS);

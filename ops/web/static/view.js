@@ -8,25 +8,20 @@ export function element(tag, properties = {}, ...children) {
   return node;
 }
 
+export const span = (className, ...children) => element("span", { className }, ...children);
+export const code = (text) => element("code", {}, text);
+export const row = (...cells) => element("tr", {}, ...cells);
 export const cell = (className, ...children) => element("td", { className }, ...children);
-export const emptyRow = (text) => element("tr", {}, element("td", { className: "quiet", colSpan: 5 }, text));
+export const emptyRow = (text) => row(element("td", { className: "quiet", colSpan: 6 }, text));
+export const terms = (pairs) => pairs.map(([name, ...value]) => element("div", {}, element("dt", {}, name), element("dd", {}, ...value)));
 
-/** Leaves unchanged children alone, so that a refresh does not take away a selection, the focus or a click. */
-export function fill(parent, children) {
-  children.forEach((child, i) => {
-    const old = parent.children[i];
-    if (!old) parent.append(child);
-    else if (!old.isEqualNode(child)) old.replaceWith(child);
-  });
-  while (parent.children.length > children.length) parent.lastElementChild.remove();
-}
-
+/** A tone is a colour of the style sheet. */
 export function toned(node, tone) {
-  node.style.setProperty("--tone", `var(--${tone})`);
+  node.dataset.tone = tone;
   return node;
 }
 
-export const tag = (text, tone) => toned(element("span", { className: "tag" }, text), tone);
+export const tag = (text, tone) => toned(span("tag", text), tone);
 
 const CHANNEL_TONES = {
   blend: "green", itemcf: "blue", usercf: "orange", two_tower: "violet", content: "pink", trending: "grey",
@@ -34,21 +29,33 @@ const CHANNEL_TONES = {
 };
 export const channelTone = (name) => CHANNEL_TONES[name] ?? "grey";
 
-const orDash = (format) => (value) => (value == null ? "–" : format(value));
-const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
-const digits = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+/** Gives `parent` these children by changing only what differs, so that the focus, a selection and a click survive. */
+export function fill(parent, children) {
+  children.forEach((child, i) => {
+    const [old, node] = [parent.childNodes[i], child instanceof Node ? child : new Text(child)];
+    if (!old) parent.append(node);
+    else if (old.nodeName !== node.nodeName) old.replaceWith(node);
+    else if (!old.isEqualNode(node)) patch(old, node);
+  });
+  while (parent.childNodes.length > children.length) parent.lastChild.remove();
+}
 
-export const whole = orDash((value) => Math.round(value).toLocaleString("en"));
-export const compact = orDash((value) => short.format(value));
-export const percent = orDash((share) => `${Number((share * 100).toFixed(1))}%`);
-export const bytes = orDash((size) => (size < 2 ** 30 ? `${digits.format(size / 2 ** 20)} MiB` : `${digits.format(size / 2 ** 30)} GiB`));
-export const duration = orDash((seconds) => {
-  if (seconds < 1) return `${digits.format(seconds * 1000)} ms`;
-  const [size, unit] = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]].find(([size]) => seconds >= size);
-  return `${Number((seconds / size).toFixed(seconds < 10 ? 1 : 0))} ${unit}`;
-});
+function patch(old, node) {
+  if (old instanceof Text) {
+    old.data = node.data;
+    return;
+  }
+  for (const name of new Set([...old.getAttributeNames(), ...node.getAttributeNames()])) {
+    if (name === "style") old.style.cssText = node.style.cssText; // the policy forbids setting the attribute
+    else if (node.hasAttribute(name)) old.setAttribute(name, node.getAttribute(name));
+    else old.removeAttribute(name);
+  }
+  fill(old, [...node.childNodes]);
+}
 
-export function ago(ms) {
-  const seconds = Math.round((Date.now() - ms) / 1000);
-  return seconds < 1 ? "now" : `${duration(seconds)} ago`;
+/** Whether someone has the focus, a selection or the pointer in `node`. Its rows must then stay as they are. */
+export function inUse(node) {
+  const selection = getSelection();
+  const pointed = matchMedia("(hover: hover)").matches ? ":hover" : ":active"; // a touch leaves :hover behind
+  return node.matches(`:focus-within, ${pointed}`) || (!selection.isCollapsed && selection.containsNode(node, true));
 }

@@ -1,11 +1,13 @@
 """Plants faults in a worker and its intake, when this folder is on their PYTHONPATH.
 
 A fault fires once, when the folder in FRESHRECALL_TEST_FAULTS holds a file of its name. It removes the file.
+One that is named `hold ...` lasts for as long as its file is there.
 """
 
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 FOLDER = Path(os.environ["FRESHRECALL_TEST_FAULTS"])
@@ -38,9 +40,47 @@ def crash_at(owner, method, *, before=None, after=None, when=lambda *_, **__: Tr
     setattr(owner, method, wrapped)
 
 
-def plant_in_intake():
-    import time
+def held(name):
+    return (FOLDER / f"hold {name}").exists()
 
+
+def hold_calls(name, owner, method):
+    original = getattr(owner, method)
+
+    def wrapped(*args):
+        while held(name):
+            time.sleep(0.05)
+        return original(*args)
+
+    setattr(owner, method, wrapped)
+
+
+def hold_writes(name, role):
+    """Keeps a topic's messages back in their order, unacknowledged, as a broker that takes no writes would."""
+    from freshrecall.streams.kafka import producer
+
+    class Holding(producer.confluent_kafka.Producer):
+        def __init__(self, config):
+            super().__init__(config)
+            self.kept = []
+
+        def produce(self, topic, *args, **options):
+            if topic.endswith(role) and (self.kept or held(name)):
+                self.kept.append((topic, args, options))
+            else:
+                super().produce(topic, *args, **options)
+
+        def poll(self, timeout):
+            if self.kept and not held(name):
+                for topic, args, options in self.kept:
+                    super().produce(topic, *args, **options)
+                self.kept.clear()
+            return super().poll(timeout)
+
+    producer.confluent_kafka.Producer = Holding
+
+
+def plant_in_intake():
     from freshrecall.streams.intake.inputs import Inputs
     from freshrecall.streams.kafka.producer import Producer
 
@@ -52,6 +92,9 @@ def plant_in_intake():
             send(self, *args, **options)
 
     Producer.send = send_or_lose
+    if (FOLDER / "may stall").exists():
+        hold_writes("intake", ".journal")
+        Inputs.commit = lambda self, commit=Inputs.commit: held("commit") or commit(self)
     crash_at(Producer, "flush", after="crash after dead letters")
     crash_at(Producer, "send", after="crash after appending", when=to_journal, first=lambda self: self._client.flush(5))
     crash_at(Inputs, "finish", before="crash before committing")
@@ -64,7 +107,7 @@ def plant_in_worker():
     from freshrecall.models.engine import Engine
     from freshrecall.state.storage.checkpoints import Checkpoints
     from freshrecall.streams.journal import replica
-    from freshrecall.streams.worker import agreement, starting
+    from freshrecall.streams.worker import agreement, starting, waiting
     from freshrecall.streams.worker.emitter import Emitter
 
     crash_at(Engine, "learn", after="crash while applying")
@@ -94,6 +137,11 @@ def plant_in_worker():
             change(self, [record])
 
     Engine.learn = learn_and_drift
+    if (FOLDER / "may stall").exists():
+        hold_calls("start", starting.Joining, "join")
+        hold_calls("learning", Engine, "learn")
+        hold_writes("lists", ".candidates")
+        waiting.STALL_SECONDS = 3.0
     if (FOLDER / "fail on poison").exists():
         Engine.change = change_or_fail
     if (FOLDER / "another CPU").exists():
