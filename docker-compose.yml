@@ -7,6 +7,8 @@ x-freshrecall: &freshrecall
     dockerfile: ops/deploy/Dockerfile
   restart: unless-stopped
   init: true
+  read_only: true
+  tmpfs: [/tmp]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
@@ -36,13 +38,19 @@ services:
       interval: 3s
       retries: 40
 
-  # Workers listen on the containers' network, so they need a token. This makes a random one, once.
+  # Workers listen on the containers' network, so they need tokens. This makes random ones, once.
+  # /secrets/token allows everything, and docs/http.md says what the others allow. Prometheus sees only its own.
   token:
     <<: *freshrecall
     restart: "no"
-    volumes: ["secrets:/secrets"]
+    volumes: ["secrets:/secrets", "scrape:/scrape"]
     entrypoint: [sh, -c]
-    command: ["test -s /secrets/token || python -c 'import secrets; print(secrets.token_hex(24))' > /secrets/token"]
+    command:
+      - |
+        set -e
+        for file in /secrets/token /secrets/read /secrets/history /secrets/events /secrets/catalog /secrets/identity /scrape/token; do
+          test -s $$file || python -c 'import secrets; print(secrets.token_hex(24))' > $$file
+        done
 
   worker:
     <<: *freshrecall
@@ -52,6 +60,7 @@ services:
     ports: ["127.0.0.1:8080-8085:8080"]
     volumes:
       - secrets:/secrets:ro
+      - scrape:/scrape:ro
       - /data # anonymous, so that each replica has its own
       - backups:/backups
     environment:
@@ -60,7 +69,17 @@ services:
       FRESHRECALL_BACKUP_LOCATION: /backups
       FRESHRECALL_MILVUS_URI: # passed on if it is set; see the milvus service
     entrypoint: [sh, -c]
-    command: ["FRESHRECALL_HTTP_TOKEN=$$(cat /secrets/token) exec freshrecall serve --http 0.0.0.0:8080"]
+    command:
+      - |
+        set -ae
+        FRESHRECALL_HTTP_TOKEN=$$(cat /secrets/token)
+        FRESHRECALL_HTTP_READ_TOKENS=$$(cat /secrets/read)
+        FRESHRECALL_HTTP_HISTORY_TOKENS=$$(cat /secrets/history)
+        FRESHRECALL_HTTP_EVENTS_TOKENS=$$(cat /secrets/events)
+        FRESHRECALL_HTTP_CATALOG_TOKENS=$$(cat /secrets/catalog)
+        FRESHRECALL_HTTP_IDENTITY_TOKENS=$$(cat /secrets/identity)
+        FRESHRECALL_HTTP_MONITOR_TOKENS=$$(cat /scrape/token)
+        exec freshrecall serve --http 0.0.0.0:8080
     stop_grace_period: 30s
     healthcheck:
       test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8080/readyz')"]
@@ -82,7 +101,7 @@ services:
     volumes:
       - ./ops/deploy/prometheus.yml:/etc/prometheus/prometheus.yml:ro
       - ./ops/deploy/alerts.yml:/etc/prometheus/alerts.yml:ro
-      - secrets:/secrets:ro
+      - scrape:/scrape:ro
       - prometheus:/prometheus
 
   grafana:
@@ -132,4 +151,5 @@ volumes:
   kafka:
   milvus:
   prometheus:
+  scrape:
   secrets:

@@ -25,6 +25,7 @@ COMMANDS = {
     "rewind": "rebuild the model without given users, items or a stretch of time",
     "skip": "show a journal entry that stops the workers, or have them pass over it",
     "schema": "print the JSON Schemas or the OpenAPI document",
+    "compile": "compile every kernel into the install, as for an image, so that no start has to",
 }
 
 

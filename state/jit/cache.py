@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import fcntl
 import hashlib
+import logging
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
@@ -17,6 +17,14 @@ import numba
 from numba.core import caching, event
 
 from freshrecall.state.jit.bounds import CHECKED
+from freshrecall.state.jit.precompiled import PRECOMPILED, chosen_level
+
+log = logging.getLogger(__name__)
+
+_LEVEL = chosen_level(numba.config.CPU_NAME)
+if _LEVEL:
+    # The target is part of a cached kernel's key. The level's name implies its features, so none is added.
+    numba.config.CPU_NAME, numba.config.CPU_FEATURES = _LEVEL, numba.config.CPU_FEATURES or ""
 
 _IMPORT = re.compile(r"^from ([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 
@@ -74,16 +82,57 @@ class InUserCache(_StampedWithImports, caching.UserWideCacheLocator):  # type: i
     """In the user's cache folder."""
 
 
-@contextmanager
-def our_locators() -> Iterator[None]:
-    """Functions that are decorated inside this block use the locators above. The rest of the program does not."""
+class InInstall(_StampedWithImports, caching.InTreeCacheLocator):  # type: ignore[misc]
+    """Among the precompiled kernels of the level in use."""
+
+    def __init__(self, function: Callable[..., Any], path: str) -> None:
+        super().__init__(function, path)
+        self._folder = PRECOMPILED / str(_LEVEL) / self.get_suitable_cache_subpath(path)
+
+    def get_cache_path(self) -> str:
+        return str(self._folder)
+
+    def ensure_cache_path(self) -> None:
+        """It is only read, so it need not be writable."""
+
+
+def _cache_in(function: Callable[..., Any], *locators: type) -> Any:
+    """numba's cache in the first of these places that can be used, or None. Other code keeps numba's own locators."""
     before = numba.config.CACHE_LOCATOR_CLASSES
-    locators = InNamedFolder, BesideSource, InUserCache
     numba.config.CACHE_LOCATOR_CLASSES = ",".join(f"{__name__}.{locator.__name__}" for locator in locators)
     try:
-        yield
+        return caching.FunctionCache(function)
+    except RuntimeError:  # no locator has a place
+        return None
     finally:
         numba.config.CACHE_LOCATOR_CLASSES = before
+
+
+class KernelCache(caching.NullCache):  # type: ignore[misc]
+    """The precompiled kernels, and behind them a folder that can be written. Either may be absent."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._precompiled = _cache_in(function, InInstall) if _LEVEL else None
+        self._writable = _cache_in(function, InNamedFolder, BesideSource, InUserCache)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        for layer in filter(None, (self._precompiled, self._writable)):
+            if (compiled := layer.load_overload(signature, context)) is not None:
+                return compiled
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        if self._writable is None:
+            _warn_once("no folder can be written, so kernels are compiled at every start; set NUMBA_CACHE_DIR")
+            return
+        if PRECOMPILED.is_dir() and not Path(self._writable.cache_path).is_relative_to(PRECOMPILED):
+            _warn_once("compiling kernels that were not precompiled for this CPU or code; see `freshrecall compile`")
+        self._writable.save_overload(signature, compiled)
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning(message)
 
 
 class _OneProcessCompiles(event.Listener):  # type: ignore[misc]

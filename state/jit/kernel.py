@@ -12,6 +12,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
+from importlib import import_module
 from itertools import count
 from typing import Any, TypeVar, cast
 
@@ -20,9 +21,10 @@ import numpy as np
 from numba.extending import intrinsic as numba_intrinsic
 
 from freshrecall.state.jit.bounds import CHECKED
-from freshrecall.state.jit.cache import our_locators
+from freshrecall.state.jit.cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Signatures = dict[tuple[str, str], list[Any]]  # argument types, by a kernel's module and name
 
 f32 = cast(Callable[[Any], float], np.float32)  # keeps arithmetic in single precision
 
@@ -33,6 +35,7 @@ _OPTIONS = {
 }
 _SCALAR_TYPES = {"int": numba.int64, "float": numba.float64, "bool": numba.boolean}
 _CHECKED_CALLS = 101  # typing arguments is slow, so the checked mode does it for this many calls, then one in this many
+_kernels: dict[tuple[str, str], Any] = {}  # by module and name
 
 
 def _annotations(dispatcher: Any) -> list[str]:
@@ -61,8 +64,24 @@ def kernel(function: Function, nogil: bool = False) -> Function:
 
     It keeps the GIL: getting it back from a busy thread takes far longer than most kernels run.
     """
-    with our_locators():
-        return cast(Function, _widen_integers(numba.njit(cache=True, nogil=nogil, **_OPTIONS)(function)))
+    dispatcher = _widen_integers(numba.njit(nogil=nogil, **_OPTIONS)(function))
+    dispatcher._cache = KernelCache(function)  # private: numba's own cache has one folder, which must be writable
+    _kernels[function.__module__, function.__qualname__] = dispatcher
+    return cast(Function, dispatcher)
+
+
+def signatures_in_use() -> Signatures:
+    """Those that this process has compiled or loaded."""
+    return {name: dispatcher.signatures for name, dispatcher in _kernels.items() if dispatcher.signatures}
+
+
+def compile_signatures(signatures: Signatures) -> None:
+    """Runs no kernel, so the target may be a CPU that this one is not."""
+    for (module, name), of_kernel in signatures.items():
+        import_module(module)
+        if dispatcher := _kernels.get((module, name)):  # not there if a function makes it when called
+            for signature in of_kernel:
+                dispatcher.compile(signature)
 
 
 def long_kernel(function: Function) -> Function:

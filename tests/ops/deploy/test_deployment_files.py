@@ -14,6 +14,7 @@ import msgspec
 import pytest
 import yaml
 
+from freshrecall.ops.config.http_settings import SCOPES
 from freshrecall.ops.config.settings import load_settings
 from freshrecall.ops.demo.simulator import Shop
 from tests.support.broker import free_port
@@ -26,7 +27,7 @@ DEPLOY = ROOT / "ops" / "deploy"
 RULES = yaml.safe_load((DEPLOY / "alerts.yml").read_text())["groups"][0]["rules"]
 PANELS = json.loads((DEPLOY / "grafana" / "dashboard.json").read_text())["panels"]
 QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
-TOKEN = "a-token-of-some-length"
+TOKEN, MONITOR_TOKEN = "a-token-of-some-length", "the-token-of-prometheus"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
 
 
@@ -43,24 +44,43 @@ def test_compose_publishes_only_on_loopback_and_mounts_files_that_exist(services
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", ())} == {"127.0.0.1"}
     mounts = [mount for service in services.values() for mount in service.get("volumes", ())]
     assert {Path(mount["source"]).is_file() for mount in mounts if mount["type"] == "bind"} == {True}
-    assert re.search(r"^USER [1-9]\d*$", (ROOT / services["worker"]["build"]["dockerfile"]).read_text(), re.MULTILINE)
+
+
+def test_composes_own_containers_are_read_only_and_not_root_and_can_write_to_their_volumes(services):
+    dockerfile = (ROOT / services["worker"]["build"]["dockerfile"]).read_text()
+    assert re.search(r"^USER [1-9]\d*:[1-9]\d*$", dockerfile, re.MULTILINE)
+    writable = re.search(r"^RUN install -d -m 1777 (.*)", dockerfile, re.MULTILINE)[1].split()
+    for name in ("token", "worker", "simulator"):
+        assert services[name]["read_only"]
+        assert {mount["target"] for mount in services[name].get("volumes", ())} <= set(writable)
 
 
 def test_composes_commands_and_variables_are_ones_that_freshrecall_takes(services, tmp_path):
-    def in_shell(service, suffix=""):
-        script = services[service]["command"][0].replace("$$", "$").replace("/secrets", str(tmp_path))
-        return run("sh", "-c", script + suffix)
+    def in_shell(script):
+        done = run("sh", "-c", re.sub(r"/(secrets|scrape)/", rf"{tmp_path}/\1-", script.replace("$$", "$")))
+        assert done.returncode == 0, done.stderr
+        return done.stdout
 
-    in_shell("token")
-    token = (tmp_path / "token").read_text()
-    in_shell("token")
-    assert (tmp_path / "token").read_text() == token
+    def tokens_after_a_start():
+        in_shell(services["token"]["command"][0])
+        return in_shell(f"{exports} env | grep ^FRESHRECALL_HTTP_ | sort")
+
+    exports, _, serve = services["worker"]["command"][0].partition("exec freshrecall")
+    tokens = tokens_after_a_start()
+    assert tokens_after_a_start() == tokens
     variables = {name: value for name, value in services["worker"]["environment"].items() if value}
-    settings = load_settings(environ=variables | {"FRESHRECALL_HTTP_TOKEN": token.strip()})
+    settings = load_settings(environ=variables | dict(line.split("=") for line in tokens.splitlines()))
     assert settings.http.address()
+    assert len({settings.http.tokens(scope)[0] for scope in SCOPES}) == len(SCOPES)
+    (job,) = yaml.safe_load((DEPLOY / "prometheus.yml").read_text())["scrape_configs"]
+    assert (in_shell(f"cat {job['authorization']['credentials_file']}").strip(),) == settings.http.monitor_tokens
+    assert {mount["source"] for mount in services["prometheus"]["volumes"] if mount["type"] == "volume"} == {
+        "prometheus",
+        "scrape",
+    }
     assert settings.backup.location in [mount["target"] for mount in services["worker"]["volumes"] if "source" in mount]
     assert settings.kafka.brokers in services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
-    for command in (shlex.split(services["worker"]["command"][0])[4:], services["simulator"]["command"]):
+    for command in (shlex.split(serve), services["simulator"]["command"]):
         usage = run("freshrecall", command[0], "--help").stdout
         assert {word for word in command if word.startswith("--")} <= set(re.findall(r"--[\w-]+", usage))
         assert f"freshrecall {command[0]}" in usage
@@ -84,7 +104,11 @@ def worker(brokers, tmp_path_factory):
     """Has learned, scored visits, refused a record, answered a ranker and published to Milvus."""
     program("prometheus")
     with Deployment(brokers, tmp_path_factory.mktemp("scraped")) as deployment:
-        env = {"FRESHRECALL_HTTP_TOKEN": TOKEN, "FRESHRECALL_MILVUS_ENABLED": "true"}
+        env = {
+            "FRESHRECALL_HTTP_TOKEN": TOKEN,
+            "FRESHRECALL_HTTP_MONITOR_TOKENS": MONITOR_TOKEN,
+            "FRESHRECALL_MILVUS_ENABLED": "true",
+        }
         worker = deployment.serve("--set", f"backup.location={deployment.folder / 'backups'}", env=env)
         events = Shop(items=200, users=100).events(3000)
         columns = zip(events.users, events.items, events.ts, strict=True)
@@ -103,7 +127,7 @@ def prometheus(worker, tmp_path_factory):
     del job["dns_sd_configs"]
     job |= {"static_configs": [{"targets": [worker.url.removeprefix("http://")]}], "scrape_interval": "500ms"}
     job["authorization"]["credentials_file"] = "token"
-    (folder / "token").write_text(f"{TOKEN}\n")
+    (folder / "token").write_text(f"{MONITOR_TOKEN}\n")
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
     shutil.copy(DEPLOY / "alerts.yml", folder)
 
