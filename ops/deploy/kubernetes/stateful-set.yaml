@@ -44,8 +44,13 @@ spec:
             - { name: FRESHRECALL_CONFIG, value: /etc/freshrecall/freshrecall.toml }
             - { name: FRESHRECALL_DATA_DIR, value: /data }
             - { name: FRESHRECALL_HTTP_LISTEN, value: "0.0.0.0:8080" }
-            # The service leads to a worker that is ready, however many there are.
-            - { name: FRESHRECALL_WORKER_PEERS, value: "http://freshrecall:8080" }
+            # The service leads to a ready worker, for a snapshot. The live page shows the health of those named after it.
+            - name: FRESHRECALL_WORKER_PEERS
+              value: >-
+                http://freshrecall:8080,
+                http://freshrecall-0.freshrecall-workers:8080,
+                http://freshrecall-1.freshrecall-workers:8080,
+                http://freshrecall-2.freshrecall-workers:8080
           envFrom:
             - secretRef: { name: freshrecall }
           ports:

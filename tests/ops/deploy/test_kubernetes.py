@@ -105,8 +105,11 @@ def test_the_pods_settings_load_and_name_its_volumes_port_and_peers(site, tmp_pa
     (shared,) = (volume for volume in site.pod["volumes"] if "persistentVolumeClaim" in volume)
     assert settings.backup.location == site.mounts[shared["name"]]
     assert shared["persistentVolumeClaim"]["claimName"] in site.all("PersistentVolumeClaim")
-    ready = {name: one["spec"] for name, one in site.all("Service").items() if "clusterIP" not in one["spec"]}
-    assert list(settings.worker.peers) == [f"http://{name}:{spec['ports'][0]['port']}" for name, spec in ready.items()]
+    ready = [name for name, service in site.all("Service").items() if "clusterIP" not in service["spec"]]
+    (name,) = site.all("StatefulSet")
+    each = [f"{name}-{number}.{site.workers['serviceName']}" for number in range(site.workers["replicas"])]
+    (port,) = {settings.http.address()[1], *(one["spec"]["ports"][0]["port"] for one in site.all("Service").values())}
+    assert list(settings.worker.peers) == [f"http://{host}:{port}" for host in (*ready, *each)]
     assert settings.http.monitor_tokens == (site.scrape_token(),)
 
 
