@@ -14,11 +14,13 @@ import pyarrow.parquet as pq
 
 from benchmarks.results import Results
 from freshrecall.models.channel_names import BLEND, CHANNEL_NAMES, FALLBACK
-from freshrecall.models.evaluation import Evaluation, Protocol
+from freshrecall.models.evaluation.protocol import Protocol
 from freshrecall.models.settings import DEFAULT_CHANNELS, ModelSettings, Profile
 from freshrecall.ops.commands import evaluate
 from freshrecall.ops.commands.file_arguments import read_log
 from freshrecall.ops.config.settings import load_settings
+from freshrecall.ops.evaluation import running
+from freshrecall.ops.evaluation.sides import Setup
 
 ROOT = Path(__file__).parents[1]
 SMALL, MEDIUM = 500_000, 1_500_000  # events. The runs that only compare settings leave out longer logs
@@ -65,18 +67,13 @@ def applies(run, folder):
 
 
 def measure(job):
-    from freshrecall.models.engine import Engine
-
     _, run, folder = job
     parser = argparse.ArgumentParser()
     evaluate.add_arguments(parser)
     args = parser.parse_args([str(folder)])
     with read_log([folder], args, load_settings(args)) as log:
         protocol = Protocol(alone=run.alone, hurried=run.hurried)
-        evaluation = Evaluation(Engine(ModelSettings(**run.settings)), log.events, run.profile, protocol)
-        for batch in log.batches():
-            evaluation.add(batch)
-        return evaluation.report()
+        return running.evaluate(log, Setup(ModelSettings(**run.settings), run.profile), None, protocol, print).report
 
 
 def record(results, table, run, folder, report):

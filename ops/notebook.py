@@ -12,15 +12,18 @@ from typing import Any, Self, Unpack
 from msgspec.structs import asdict, replace
 
 from freshrecall.models.engine import Engine
+from freshrecall.models.evaluation.protocol import Protocol, Task
 from freshrecall.models.records import CandidateList, Events, Forget, ItemRecord, Merge, Request
 from freshrecall.models.settings import Profile
 from freshrecall.ops.client import Asking, Id, Time, many, request_fields
 from freshrecall.ops.config.settings import Settings, read_toml, settings_from
 from freshrecall.ops.console.progress import starting_engine
+from freshrecall.ops.evaluation.running import Evaluation, evaluate
+from freshrecall.ops.evaluation.sides import Setup, other_setup, overlaid
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.storage.snapshots import write_snapshot
 from freshrecall.streams.clock import now_ms
-from freshrecall.streams.files.columns import FileOptions
+from freshrecall.streams.files.columns import FileOptions, Role
 from freshrecall.streams.files.folders import files_in
 from freshrecall.streams.files.json_rows import in_chunks, read_json_values
 from freshrecall.streams.files.log import Log
@@ -34,6 +37,7 @@ from freshrecall.streams.wire.types import WireSettings
 from freshrecall.streams.wire.values import id_text
 
 SettingsSource = Settings | Mapping[str, Any] | str | os.PathLike[str] | None
+_USUAL = Protocol()
 
 
 class Recommender:
@@ -44,7 +48,7 @@ class Recommender:
         with starting_engine():
             self._engine = Engine(self.settings.model)
         self._decoder = Decoder(WireSettings(kinds=self.settings.fields.kinds))
-        self.report = ""  # how the last `learn` read its columns and kinds
+        self.report = ""  # how the last `learn` or `evaluate` read its columns and kinds
         self._waiting: list[Event] = []  # large batches are faster, and give the same state
 
     @property
@@ -59,27 +63,9 @@ class Recommender:
         If any row is bad, this raises and learns nothing, unless `skip_bad` makes that a warning. `reading`
         holds fields of `FileOptions`, such as `user="visitor"` to name a column.
         """
-        options, wire = FileOptions(**reading), self.settings.fields
-        with Log(wire, keep_order) as log:
-            if isinstance(data, str | os.PathLike):
-                path = Path(data).expanduser()
-                for file, role in files_in(path) if path.is_dir() else [(path, None)]:
-                    log.add_file(file, replace(options, role=role or options.role))
-            elif hasattr(data, "iloc") or hasattr(data, "__arrow_c_stream__"):
-                from freshrecall.streams.files.arrow import frame_table
-
-                log.add(read_table(frame_table(data), "", options, wire, now_ms()), "the frame")
-            else:
-                values = list(map(to_json, [data] if isinstance(data, Mapping) else data))
-                log.add(
-                    read_json_values(lambda: in_chunks(values), "record", "", options, wire, now_ms()), "the records"
-                )
-            weights = self.settings.model.kind_weights
-            self.report = "\n".join(line for one in log.summaries for line in (one.headline(), *one.readings(weights)))
-            if refusals := "\n".join(line for summary in log.summaries for line in summary.refusals()):
-                if not skip_bad:
-                    raise FreshrecallError(f"{refusals}\nNothing was learned. To pass over them, give skip_bad=True")
-                warnings.warn(refusals, stacklevel=2)
+        with Log(self.settings.fields, keep_order) as log:
+            self._read(log, data, FileOptions(**reading))
+            self._check(log, skip_bad, "Nothing was learned")
             return sum(learn_all(self.engine, batch) for batch in log.batches())
 
     def add_items(self, data: Any, **reading: Any) -> None:
@@ -139,6 +125,47 @@ class Recommender:
         request, profile = self._request({"items": [], **asking})
         return self.engine.similar(_id(item, "item"), replace(request, items=None), profile, request.ts)
 
+    def evaluate(
+        self,
+        data: Any,
+        *,
+        items: Any = None,
+        users: Any = None,
+        compare: SettingsSource = None,
+        task: Task | None = None,
+        by: str | Sequence[str] = (),
+        profile: str | None = None,
+        k: int | None = None,
+        max_visits: int = _USUAL.max_visits,
+        new_below: int = _USUAL.new_below,
+        half_life: float = _USUAL.half_life,
+        skip_bad: bool = False,
+        keep_order: bool = False,
+        **reading: Any,
+    ) -> Evaluation:
+        """Tests these settings on a log, as `freshrecall evaluate` does, with a model that starts empty.
+
+        `data` is what `learn` takes, and `items` and `users` are tables of features. `compare` is a mapping of the
+        settings to change, or a TOML file with all of the other side's.
+        """
+        features = (by,) if isinstance(by, str) else tuple(by)
+        protocol = Protocol(
+            task=task, k=k, max_visits=max_visits, new_below=new_below, half_life=half_life, by=features
+        )
+        current = Setup(self.settings.model, self.settings.profile(profile))
+        other = None if compare is None else self._other(compare, profile)
+        tables: dict[Role, Any] = {"items": items, "users": users}
+        with Log(self.settings.fields, keep_order) as log:
+            for role, table in tables.items():
+                if table is not None:
+                    self._read(log, table, FileOptions(role=role))
+            self._read(log, data, FileOptions(**reading))
+            self._check(log, skip_bad, "Nothing was evaluated")
+            if self.engine.stats().features and not (log.counts["item"] or log.counts["user"]):
+                warnings.warn("An evaluation starts with no features. Give them as items= and users=", stacklevel=2)
+            # The frames are this function, `give`, `evaluate` and this method.
+            return evaluate(log, current, other, protocol, lambda warning: warnings.warn(warning, stacklevel=5))
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a snapshot, which `load` reads and `freshrecall restore` can seed a deployment from."""
         write_snapshot(Path(path).expanduser(), saved_state(self.engine))
@@ -156,6 +183,36 @@ class Recommender:
     def __repr__(self) -> str:
         stats, channels = self.engine.stats(), ", ".join(self.settings.model.channels)
         return f"<Recommender: {stats.events:,} events, {stats.users:,} users, {stats.items:,} items; {channels}>"
+
+    def _read(self, log: Log, data: Any, options: FileOptions) -> None:
+        wire = self.settings.fields
+        if isinstance(data, str | os.PathLike):
+            path = Path(data).expanduser()
+            for file, role in files_in(path) if path.is_dir() else [(path, None)]:
+                log.add_file(file, replace(options, role=role or options.role))
+        elif hasattr(data, "iloc") or hasattr(data, "__arrow_c_stream__"):
+            from freshrecall.streams.files.arrow import frame_table
+
+            log.add(read_table(frame_table(data), "", options, wire, now_ms()), "the frame")
+        else:
+            values = list(map(to_json, [data] if isinstance(data, Mapping) else data))
+            log.add(read_json_values(lambda: in_chunks(values), "record", "", options, wire, now_ms()), "the records")
+
+    def _check(self, log: Log, skip_bad: bool, outcome: str) -> None:
+        """Notes how the log was read, and refuses one with bad rows."""
+        weights = self.settings.model.kind_weights
+        self.report = "\n".join(line for one in log.summaries for line in (one.headline(), *one.readings(weights)))
+        if refusals := "\n".join(line for summary in log.summaries for line in summary.refusals()):
+            if not skip_bad:
+                raise FreshrecallError(f"{refusals}\n{outcome}. To pass over them, give skip_bad=True")
+            warnings.warn(refusals, stacklevel=3)
+
+    def _other(self, compare: SettingsSource, profile: str | None) -> Setup:
+        settings = (
+            overlaid(self.settings, compare, "compare") if isinstance(compare, Mapping) else _settings(compare, None)
+        )
+        name = str(compare) if isinstance(compare, str | os.PathLike) else "the other side"
+        return other_setup(self.settings, settings, profile, name)
 
     def _catch_up(self) -> None:
         if self._waiting:

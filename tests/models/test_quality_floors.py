@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from freshrecall.models.channel_names import CHANNEL_NAMES
+from freshrecall.ops.notebook import Recommender
 from freshrecall.ops.testing.engines import ask, shop_engine
 from tests.support.programs import run
 
@@ -56,14 +57,31 @@ def test_live_recall_agrees_with_asking_from_outside(simulated):
     assert np.mean([trial["blend"] for trial in engine.take_trials()]) == pytest.approx(np.mean(hits), abs=0.01)
 
 
+def scorecard(log, task, *replay_flags):
+    """Scores `freshrecall replay` from outside, with code that shares nothing with `evaluate`."""
+    if not (SHARED / "data" / log).exists():
+        pytest.skip(f"the log {log} may not be redistributed, and is not in {SHARED / 'data'}")
+    command = [sys.executable, "-B", SHARED / "quality" / "scorecard.py", SHARED / "data" / log, "--task", task]
+    return json.loads(run(*command, "--", *replay_flags, check=True, timeout=None).stdout)
+
+
 @pytest.mark.parametrize(
     ("task", "log"), [pytest.param(*case, marks=() if case in QUICK else pytest.mark.slow) for case in LOG_FLOORS]
 )
 def test_default_settings_hold_their_recall_on_real_logs(task, log):
-    if not (SHARED / "data" / log).exists():
-        pytest.skip(f"the log {log} may not be redistributed, and is not in {SHARED / 'data'}")
-    command = [sys.executable, "-B", SHARED / "quality" / "scorecard.py", SHARED / "data" / log, "--task", task]
-    result = json.loads(run(*command, check=True, timeout=None).stdout)
+    result = scorecard(log, task)
     at_20, at_50 = LOG_FLOORS[task, log]
     assert (result["recall@20"] >= at_20, result["recall@50"] >= at_50) == (True, True), result
     assert result["seen items offered"] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(("task", "log"), [("new", "ml-100k"), ("any", "yoochoose-100k"), ("first", "yoochoose-100k")])
+def test_evaluate_agrees_with_the_scorecard_on_real_logs(task, log):
+    outside = scorecard(log, task, "--channels", "itemcf,repeat")
+    evaluation = Recommender(channels=["itemcf", "repeat"]).evaluate(
+        SHARED / "data" / log, task=task, max_visits=50_000
+    )
+    ours = evaluation.visits()[["blend.recall", "blend.deep_recall", "blend.mrr"]].mean().round(4)
+    assert list(ours) == [outside["recall@20"], outside["recall@50"], outside["mrr@20"]]

@@ -90,3 +90,14 @@ def test_a_saved_recommender_keeps_its_channels_and_goes_on_learning(tmp_path):
     assert len(second.candidates(1).items) == 7
     with pytest.raises(FreshrecallError, match="neither a snapshot nor a data folder"):
         Recommender.load(tmp_path)
+
+
+def test_an_evaluation_neither_uses_nor_changes_what_was_learned(digest):
+    recommender = learned(FRAME)
+    with pytest.warns(UserWarning, match="Too few users") as caught:
+        figures = recommender.evaluate(FRAME, max_visits=20).as_dict()
+    assert (recommender.engine.digest(), caught[-1].filename) == (digest, __file__)
+    recommender.add_items([{"item": 1, "shelf": "a"}])
+    with pytest.warns(UserWarning, match="starts with no features|Too few users") as caught:
+        assert recommender.evaluate(FRAME, max_visits=20).as_dict() == figures
+    assert "starts with no features" in str(caught[0].message)

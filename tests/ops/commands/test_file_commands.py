@@ -162,11 +162,46 @@ def test_the_report_names_its_features_and_keeps_file_names_as_text(run, write, 
     events, page = write(shop_log(), "events.<img>.jsonl"), tmp_path / "report.html"
     text = run("evaluate", events, "--html", page, "--channels", "itemcf")
     assert "items.jsonl: 1 item" in run.notes
-    assert [line.split()[0] for line in text.splitlines()[4:6]] == ["blend", "itemcf"]
+    labels = [line.split("  ")[0] for line in text.split("\n\n")[1].splitlines()[-4:]]
+    assert labels == ["blend", "itemcf", "baseline: popular", "baseline: trending"]
     html = page.read_text()
     assert (html.count("<polyline"), "<img" in html, "&lt;img&gt;" in html) == (2, False, True)
     run("evaluate", events, "--no-features", "--channels", "itemcf")
     assert "items.jsonl" not in run.notes
+
+
+def test_the_compared_file_stands_in_for_config_and_wins_over_flags(run, write, tmp_path):
+    (current := tmp_path / "current.toml").write_text("[model]\nseed = 1\n")
+    (other := tmp_path / "other.toml").write_text("[profiles.default]\nk = 30\n")
+    flags = ("--config", current, "--channels", "itemcf", "--set", "profiles.default.k=40")
+    out = tmp_path / "visits.jsonl"
+    report = json.loads(run("evaluate", write(shop_log()), *flags, "--compare", other, "--json", "--out", out))
+    assert report["comparison"]["changes"] == ["model.seed: 1 -> 0", "profile.k: 40 -> 30"]
+    recalls = [visit["other.blend.recall"] for visit in parsed(out.read_text()) if visit["history"]]
+    theirs = report["comparison"]["systems"]["blend"]["returning_users"]
+    assert sum(recalls) / len(recalls) == pytest.approx(theirs["recall"], abs=1e-5)
+
+
+def test_evaluate_prints_a_task_a_split_and_its_warnings_within_80_columns(run, write):
+    users = write([{"user": f"u{n}", "plan": ("free", "paid")[n % 2]} for n in range(60)], "plans.jsonl")
+    log = write({"user": event["user"], "item": event["item"]} for event in shop_log())
+    text = run("evaluate", log, "--users", users, "--by", "plan", "--task", "any", "--channels", "itemcf")
+    assert ("baseline: own_items" in text, "\nBy plan: " in text, "\npaid " in text) == (True, True, True)
+    warning = run.notes[run.notes.index("Warning: 100% of the events have no time") :]
+    assert max(map(len, (text + warning).splitlines())) <= 80
+
+
+def test_evaluate_refuses_a_bad_comparison_or_output_before_it_reads_the_log(run, tmp_path):
+    (other := tmp_path / "other.toml").write_text("")
+    for flags, cause in {
+        ("--compare", tmp_path / "absent.toml"): "cannot read the settings file",
+        ("--out", "visits.xlsx"): "cannot tell the format of visits.xlsx",
+    }.items():
+        run("evaluate", tmp_path / "unread.csv", *flags, status=1)
+        assert cause in run.notes
+    (current := tmp_path / "current.toml").write_text("[profiles.home]\nk = 5\n")
+    run("evaluate", tmp_path / "unread.csv", "--config", current, "--profile", "home", "--compare", other, status=1)
+    assert f"{other}: there is no profile 'home'" in run.notes
 
 
 def test_a_seeded_worker_counts_the_overlap_of_two_files_once(run, write, deployment, tmp_path):

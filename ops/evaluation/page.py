@@ -1,4 +1,4 @@
-"""An evaluation's results for people: as text, and as one HTML file that needs nothing else."""
+"""A report as one HTML file that needs nothing else."""
 
 from __future__ import annotations
 
@@ -7,10 +7,19 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from html import escape
 from itertools import chain, cycle
-from typing import NamedTuple
 
 from freshrecall.models.channel_names import BLEND
-from freshrecall.models.evaluation import Report
+from freshrecall.models.evaluation.protocol import headline_segment
+from freshrecall.models.evaluation.report import Report
+from freshrecall.ops.evaluation.tables import (
+    TITLES,
+    Table,
+    difference_table,
+    overview,
+    score_tables,
+    split_tables,
+    verdict,
+)
 
 COLOURS = "#2563eb #d97706 #059669 #dc2626 #9333ea #0891b2 #db2777 #65a30d #a16207 #64748b #f97316"
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 920, 380, 48, 104, 12, 30  # of the chart, in pixels
@@ -18,73 +27,28 @@ LABEL_HEIGHT = 15
 GRID_STEPS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)  # of recall; the finest that needs few enough lines is used
 MAX_GRID_LINES, MAX_TIME_LABELS = 6, 7
 DATES_ONLY_MS = 10 * 86_400_000  # a log that spans more than this is labelled without times of day
-Z_95 = 1.96  # standard errors in half of a 95% confidence interval
 STYLE = """
 :root { color-scheme: light dark; --ink: light-dark(#111827, #f3f4f6); --soft: light-dark(#596273, #a3abb9);
   --rule: light-dark(#e5e7eb, #333a46); }
 body { font: 15px/1.5 system-ui, sans-serif; color: var(--ink); background: light-dark(#fff, #14171d);
   max-width: 920px; margin: 2rem auto; padding: 0 1rem; }
 h1 { font-size: 1.5rem; margin-bottom: .2rem; overflow-wrap: anywhere; }
-h2 { font-size: 1.1rem; margin: 2rem 0 0; }
+h2 { font-size: 1.1rem; margin: 2rem 0 0; overflow-wrap: anywhere; }
 p, li { color: var(--soft); margin: .2rem 0 .6rem; overflow-wrap: anywhere; }
 section { overflow-x: auto; }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums; }
 th, td { text-align: right; padding: .3rem .6rem; border-bottom: 1px solid var(--rule); }
-th:first-child { text-align: left; width: 8rem; }
+td { white-space: pre; }
+th:first-child { text-align: left; width: 14rem; }
 tbody th { font-weight: 400; }
+.verdict { color: var(--ink); font-weight: 600; margin-top: 1.5rem; }
 .best { font-weight: 700; }
 svg { width: 100%; font-size: 12px; }
 """
 
 
-class ScoreTable(NamedTuple):
-    title: str
-    note: str
-    columns: list[str]
-    rows: dict[str, list[float]]
-
-
-def tables(report: Report) -> list[ScoreTable]:
-    k = report.k
-    segments = {
-        "returning_users": "each asked for just before it was learned",
-        "new_users": "first visits, with no history to go on",
-        "new_items": f"by returning users, counting only items with fewer than {report.new_below} clicks so far",
-    }
-    found = []
-    for segment, note in segments.items():
-        if not report.visits[segment]:
-            continue
-        columns, rows = [f"Recall@{k}", f"Recall@{report.depth}", f"NDCG@{k}", f"MRR@{k}"], {}
-        for name, system in report.systems.items():
-            scores = getattr(system, segment)
-            rows[name] = [scores.recall, scores.deep_recall, scores.ndcg, scores.mrr]
-            rows[name] += [system.coverage] if segment == "returning_users" else []
-        columns += [f"Coverage@{k}"] if segment == "returning_users" else []
-        margin = Z_95 * getattr(report.systems[BLEND], segment).recall_error
-        note = f"{report.visits[segment]:,} visits, {note}. The blend's recall is ±{margin:.3f} (95%)."
-        found.append(ScoreTable(segment.replace("_", " ").capitalize(), note, columns, rows))
-    return found
-
-
-def overview(report: Report) -> str:
-    tested = "Every visit" if report.sampled == 1 else f"A random {report.sampled:.1%} of the visits"
-    return (
-        f"{report.events:,} events, {report.users:,} users, {report.items:,} items. "
-        f"{tested} in the second half was tested."
-    )
-
-
-def as_text(report: Report) -> str:
-    lines, width = [overview(report)], max(map(len, report.systems)) + 1
-    for table in tables(report):
-        lines += ["", f"{table.title}: {table.note}", " " * width + "".join(f"{name:>13}" for name in table.columns)]
-        lines += [name.ljust(width) + "".join(f"{value:>13.4f}" for value in row) for name, row in table.rows.items()]
-    return "\n".join(lines)
-
-
 def as_html(report: Report, title: str, inputs: Sequence[str]) -> str:
-    headline, *others = map(_html_table, tables(report))
+    headline, *others = map(_html_table, score_tables(report))
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -93,34 +57,49 @@ def as_html(report: Report, title: str, inputs: Sequence[str]) -> str:
 <title>Candidate quality: {escape(title)}</title>
 <style>{STYLE}</style>
 <h1>Candidate quality: {escape(title)}</h1>
-<p>{overview(report)}</p>
+<p>{escape(overview(report))}</p>
+{_list("Warnings", report.warnings)}
+{_comparison(report)}
 {headline}
 <h2>Recall@{report.k} over time</h2>
-<p>Returning users. Each step along the axis covers the same number of events.</p>
+<p>{TITLES[headline_segment(report.task)]}. Each step along the axis covers the same number of events.</p>
 {_chart(report)}
-{"".join(others)}
+{"".join([*others, *map(_html_table, split_tables(report))])}
 <h2>Method</h2>
 <p>Events that share a user and a time form a visit. Just before a visit is learned, the blend and each channel
-are asked for {report.depth} candidates, and the visit's positive items that are new to the user are the targets.
-Where a channel has too few candidates, trending items fill its list. Coverage is the share of all items that
-reached some top {report.k}.</p>
-<h2>Input</h2>
-<ul>{"".join(f"<li>{escape(line)}</li>" for line in inputs)}</ul>
+are asked for {report.depth} candidates. The targets are the visit's positive items, less those that the rule for
+repeats bars. Where a channel has too few candidates, trending items fill its list. The baselines are plain counts,
+with no model. Coverage is the share of all items that reached some top {report.k}. Intervals allow for the visits of
+one user being alike.</p>
+{_list("Input", inputs)}
 </html>
 """
 
 
-def _html_table(table: ScoreTable) -> str:
-    best = [max(column) for column in zip(*table.rows.values(), strict=True)]
+def _list(title: str, lines: Sequence[str]) -> str:
+    items = "".join(f"<li>{escape(line)}</li>" for line in lines)
+    return f"<h2>{title}</h2><ul>{items}</ul>" if lines else ""
 
-    def cells(row: list[float]) -> str:
-        marks = (" class=best" if value == top > 0 else "" for value, top in zip(row, best, strict=True))
-        return "".join(f"<td{mark}>{value:.3f}</td>" for mark, value in zip(marks, row, strict=True))
+
+def _comparison(report: Report) -> str:
+    if not (other := report.comparison):
+        return ""
+    table, changes = _html_table(difference_table(report, other)), _list("Settings that differ", other.changes)
+    return f"<p class=verdict>{escape(verdict(report, other))}</p>{table}{changes}"
+
+
+def _html_table(table: Table) -> str:
+    columns = zip(*(row for _, row in table.rows), strict=True)
+    best = [max(map(float, column)) if table.ranked else 0 for column in columns]
+
+    def cells(row: list[str]) -> str:
+        marks = (" class=best" if top and float(cell) == top else "" for cell, top in zip(row, best, strict=True))
+        return "".join(f"<td{mark}>{cell}</td>" for mark, cell in zip(marks, row, strict=True))
 
     head = "".join(f"<th>{name}</th>" for name in ["", *table.columns])
-    body = "".join(f"<tr><th scope=row>{name}</th>{cells(row)}</tr>" for name, row in table.rows.items())
+    body = "".join(f"<tr><th scope=row>{escape(label)}</th>{cells(row)}</tr>" for label, row in table.rows)
     return (
-        f"<h2>{table.title}</h2><p>{escape(table.note)}</p>"
+        f"<h2>{escape(table.title)}</h2><p>{escape(table.note[0].upper() + table.note[1:])}</p>"
         f"<section><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></section>\n"
     )
 
