@@ -101,7 +101,7 @@ def _score_table(report: Report, segment: str) -> Table:
         NEW_ITEMS: f"counting only items with fewer than {report.new_below} clicks so far",
     }
     note = f"{report.visits[segment]:,} visits by {report.tested_users[segment]:,} users, {which[segment]}."
-    if (margin := getattr(report.systems[BLEND], segment).recall_margin) is not None:
+    if margin := getattr(report.systems[BLEND], segment).recall_margin:
         note += f" The blend's recall is ±{margin:.3f} ({CONFIDENCE:.0%})."
     rows = [(name, cells(system)) for name, system in report.systems.items()]
     rows += [(f"baseline: {name}", cells(system)) for name, system in report.baselines.items()]

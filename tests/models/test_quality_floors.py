@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from freshrecall.models.channel_names import CHANNEL_NAMES
@@ -25,6 +26,12 @@ LOG_FLOORS = {
     ("first", "yoochoose-100k"): (0.217, 0.346),
 }
 QUICK = {("any", "online-retail")}
+# Trending's half-life in hours, and the Recall@20 that the scorecard's own baselines get. They break ties another way.
+BASELINE_RECALLS = {
+    ("new", "ml-100k"): (2000, {"popular": 0.1228, "trending": 0.1235}),
+    ("any", "yoochoose-100k"): (6, {}),
+    ("first", "yoochoose-100k"): (6, {"trending": 0.217}),
+}
 CHANNELS = [name for name in CHANNEL_NAMES if name != "repeat"]
 FLOORS = dict.fromkeys(CHANNELS, 0.2) | {"content": 0.012, "trending": 0.05, "blend": 0.3}
 
@@ -77,11 +84,14 @@ def test_default_settings_hold_their_recall_on_real_logs(task, log):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize(("task", "log"), [("new", "ml-100k"), ("any", "yoochoose-100k"), ("first", "yoochoose-100k")])
-def test_evaluate_agrees_with_the_scorecard_on_real_logs(task, log):
-    outside = scorecard(log, task, "--channels", "itemcf,repeat")
-    evaluation = Recommender(channels=["itemcf", "repeat"]).evaluate(
-        SHARED / "data" / log, task=task, max_visits=50_000
-    )
-    ours = evaluation.visits()[["blend.recall", "blend.deep_recall", "blend.mrr"]].mean().round(4)
+@pytest.mark.parametrize(("task", "log"), BASELINE_RECALLS)
+def test_evaluate_agrees_with_the_scorecard_and_its_baselines_on_real_logs(task, log):
+    outside, (hours, baselines) = scorecard(log, task, "--channels", "itemcf,repeat"), BASELINE_RECALLS[task, log]
+    paths = {name: SHARED / "data" / log / f"{name}s.parquet" for name in ("item", "user")}
+    # The scorecard sends them in the order of their ids, and the model's random draws follow that order.
+    tables = {f"{name}s": pd.read_parquet(path).sort_values(name) for name, path in paths.items() if path.exists()}
+    recommender, events = Recommender(channels=["itemcf", "repeat"]), SHARED / "data" / log / "events.parquet"
+    visits = recommender.evaluate(events, **tables, task=task, max_visits=50_000, half_life=hours).visits()
+    ours = visits[["blend.recall", "blend.deep_recall", "blend.mrr"]].mean().round(4)
     assert list(ours) == [outside["recall@20"], outside["recall@50"], outside["mrr@20"]]
+    assert {name: visits[f"baseline.{name}.recall"].mean() for name in baselines} == pytest.approx(baselines, abs=0.001)

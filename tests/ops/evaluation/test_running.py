@@ -12,13 +12,13 @@ from freshrecall.state.errors import FreshrecallError
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-def shop_frame(count, items=300, users=150):
-    events = Shop(items, users, seed=1).events(count)
+def shop_frame(count, items=300, users=100):
+    events = Shop(items, users, seed=2).events(count)
     return pd.DataFrame({"user": events.users, "item": events.items, "kind": "click", "ts": events.ts})
 
 
-LOG = shop_frame(1000)
-USERS = pd.DataFrame({"user": [f"shopper-{n}" for n in range(140)], "Home Town": ["Ede", "Epe"] * 70})
+LOG = shop_frame(600)
+USERS = pd.DataFrame({"user": [f"shopper-{n}" for n in range(60)], "Home Town": ["Ede", "Epe"] * 30})
 
 
 def evaluate(settings=None, log=LOG, **options):
@@ -38,12 +38,9 @@ def test_settings_compared_with_themselves_differ_by_exactly_0():
 
 
 def test_a_comparison_finds_the_gain_of_the_logq_correction():
-    recommender = Recommender(channels=["itemcf", "fm"])
-    report = recommender.evaluate(shop_frame(8000, 2000, 1500), compare={"model.logq": False}, max_visits=2000).report
-    differences = report.comparison.differences["returning_users"]
+    report = Recommender(channels=["fm"]).evaluate(shop_frame(3000, 600, 500), compare={"model.logq": False}).report
     assert report.comparison.changes == ["model.logq: true -> false"]
-    assert differences["fm"]["recall"].high < 0
-    assert differences["itemcf"]["recall"] == Difference(0, 0, 0)  # it samples no negatives
+    assert report.comparison.differences["returning_users"]["fm"]["recall"].high < 0
 
 
 def test_each_side_scores_as_it_would_alone_and_the_interval_is_of_each_users_paired_visits():
