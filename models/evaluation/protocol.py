@@ -24,7 +24,7 @@ RETURNING_USERS, NEW_USERS, NEW_ITEMS = SEGMENTS = ("returning_users", "new_user
 class Protocol(Struct, frozen=True, kw_only=True):
     task: Task | None = None  # if None, all visits are tested, under the profile's own rule for repeats
     k: int | None = None  # the rank at which the metrics cut a list
-    max_visits: int = 25_000  # a longer log is sampled. This many give a standard error of about 0.003
+    max_visits: int = 25_000  # a longer log is sampled. This many give a standard error of 0.003 to 0.005
     new_below: int = 5  # an item with fewer clicks than this is new
     half_life: float = 24.0  # of the trending baseline, in hours
     by: tuple[str, ...] = ()  # the user features to split the headline figure by

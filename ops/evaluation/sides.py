@@ -18,6 +18,8 @@ SECTIONS = ("model", "profiles", "fields")  # all that an evaluation reads
 
 
 class Setup(NamedTuple):
+    """One side's settings."""
+
     model: ModelSettings
     profile: Profile
     name: str = "current"

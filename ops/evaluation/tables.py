@@ -68,7 +68,18 @@ def difference_table(report: Report, other: Comparison) -> Table:
 
 
 def verdict(report: Report, other: Comparison) -> str:
+    """On the headline's recall: of the blend, and of each channel that clearly changed."""
     segment = headline_segment(report.task)
+    recalls = {name: metrics["recall"] for name, metrics in other.differences[segment].items() if name != BLEND}
+    moved = [
+        f"{name} by {difference.mean:+.4f}" for name, difference in recalls.items() if _leaves_out_zero(difference)
+    ]
+    return _blend_verdict(report, other, segment) + f" Of the channels alone, it changes {', '.join(moved)}." * bool(
+        moved
+    )
+
+
+def _blend_verdict(report: Report, other: Comparison, segment: str) -> str:
     difference = other.differences[segment][BLEND]["recall"]
     subject = f"the blend's Recall@{report.k} for {TITLES[segment].lower()}"
     if difference.low is None:

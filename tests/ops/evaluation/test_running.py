@@ -38,9 +38,11 @@ def test_settings_compared_with_themselves_differ_by_exactly_0():
 
 
 def test_a_comparison_finds_the_gain_of_the_logq_correction():
-    report = Recommender(channels=["fm"]).evaluate(shop_frame(3000, 600, 500), compare={"model.logq": False}).report
+    evaluation = Recommender(channels=["fm"]).evaluate(shop_frame(3000, 600, 500), compare={"model.logq": False})
+    report = evaluation.report
     assert report.comparison.changes == ["model.logq: true -> false"]
     assert report.comparison.differences["returning_users"]["fm"]["recall"].high < 0
+    assert "it changes fm by -0.0" in " ".join(repr(evaluation).split())
 
 
 def test_each_side_scores_as_it_would_alone_and_the_interval_is_of_each_users_paired_visits():
