@@ -4,7 +4,7 @@ The error is the cluster jackknife's: the mean is taken again without each user 
 
     variance = (G - 1) / G * sum((mean without the user - mean) ** 2)
 
-It does not shrink unduly where a few users make most of the visits. A paired difference is the mean of each visit's difference.
+It holds up where a few users make most of the visits. For a paired difference, give each visit's difference.
 """
 
 from __future__ import annotations

@@ -23,10 +23,10 @@ EXACT_BELOW = 2**53  # a float holds any whole number up to this
 
 # What a spreadsheet would run as a formula, or turn into a number, a date or a truth value. A short whole number
 # comes back as it was written. An apostrophe at the start is marked too, so that taking one off undoes the marking.
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(r?uary|ch|il|e|y|ust|(t?em|o)ber|t)?"
 _SHORT_NUMBER = re.compile(r"0|[1-9][0-9]{0,10}")
 _NOT_LEFT_AS_TEXT = re.compile(
-    rf"[\s=+\-@'#\uff1d\uff0b\uff0d\uff20].*|true|false|(?=.*\d)([\d\s.,:/%()$€£¥+-]|(?<=\d)[et]|[ap]m|{_MONTH})+",
+    rf"[\s=+\-@'#\uff1d\uff0b\uff0d\uff20].*|true|false|(?=.*\d)([\d\s.,:/%()$€£¥+-]|(?<=\d)[et]|[ap]m|{_MONTH})++",
     re.IGNORECASE | re.DOTALL,
 )
 

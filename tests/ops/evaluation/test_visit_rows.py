@@ -18,12 +18,12 @@ CONVERTED = [
     "3-4",
     "2024-01-31",
     "SEPT2",
-    "1 Mar",
+    "1 March",
     "5%",
     "9:30 pm",
     "TRUE",
 ]
-PLAIN = ["ann", "42", "u1", "e5", "mark", "Zoë", 'a,"b"\nc', "3f2b8c1e-77aa-4c0e", "a=b"]
+PLAIN = ["ann", "42", "u1", "e5", "mark7", "Zoë", 'a,"b"\nc', "3f2b8c1e-77aa-4c0e", "a=b"]
 
 
 def test_text_is_marked_only_where_a_spreadsheet_would_change_it():
