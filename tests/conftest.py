@@ -5,6 +5,8 @@ import os
 import pytest
 
 from tests.support.broker import Broker, missing_tool
+from tests.support.programs import program
+from tests.support.registry import RegistryServer
 from tests.support.workers import Deployment
 
 
@@ -30,6 +32,13 @@ def brokers(request, tmp_path_factory):
 def deployment(brokers, tmp_path):
     with Deployment(brokers, tmp_path) as deployment:
         yield deployment
+
+
+@pytest.fixture(scope="session")
+def registry(java, tmp_path_factory):
+    program("mvn")
+    with RegistryServer(tmp_path_factory.mktemp("registry")) as server:
+        yield server
 
 
 def _fail_skips_in_ci(report):

@@ -25,7 +25,7 @@ from freshrecall.streams.kafka.bookmark import Bookmark, Mark
 from freshrecall.streams.kafka.cluster import Cluster, Topic
 from freshrecall.streams.kafka.errors import KafkaAway
 from freshrecall.streams.kafka.sender import Sender
-from freshrecall.streams.wire.decoder import Record
+from freshrecall.streams.wire.checked import Record
 from freshrecall.streams.wire.identity import Identity
 
 MAX_STRETCH = 100_000  # records between bookmarks

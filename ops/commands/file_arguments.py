@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from freshrecall.streams.files.columns import FileOptions, Role
     from freshrecall.streams.files.log import Log
     from freshrecall.streams.files.summary import Summary
-    from freshrecall.streams.wire.decoder import Reject
+    from freshrecall.streams.wire.checked import Reject
 
 COLUMN_FLAGS = {
     "user": "user ids",

@@ -23,8 +23,12 @@ from freshrecall.ops.config.setting_keys import Layers, all_keys, fields_of, key
 from freshrecall.ops.console.logs import LogSettings
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.storage.backup_settings import BackupSettings
+from freshrecall.streams.intake.formats import Formats
+from freshrecall.streams.kafka.properties import absorb_properties
 from freshrecall.streams.kafka.settings import KafkaSettings
+from freshrecall.streams.kafka.topics import is_pattern, matches, topic_names
 from freshrecall.streams.milvus.settings import MilvusSettings
+from freshrecall.streams.schemas.settings import RegistrySettings
 from freshrecall.streams.wire.types import WireSettings
 from freshrecall.streams.worker.settings import WorkerSettings
 
@@ -38,7 +42,7 @@ FLAGS = {
     "peer": ("worker.peers", "URL", "another worker, to fetch a snapshot from if need be; may be repeated"),
     "channels": ("model.channels", "A,B", "the channels that are on"),
 }
-SECRET_NAME = re.compile(r"token|password|secret")
+SECRET_NAME = re.compile(r"token|password|secret|user\.info")
 URL_PASSWORD = re.compile(r"://[^/@:]*:([^/@]+)@")
 PROFILE_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")  # it becomes part of a topic's name
 # Kubernetes sets these in every pod, for each service whose name starts with "freshrecall".
@@ -49,7 +53,9 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     model: ModelSettings = field(default_factory=ModelSettings)
     profiles: dict[str, Profile] = field(default_factory=dict)
     fields: WireSettings = field(default_factory=WireSettings)
+    topic_fields: dict[str, WireSettings] = field(default_factory=dict)
     kafka: KafkaSettings = field(default_factory=KafkaSettings)
+    registry: RegistrySettings = field(default_factory=RegistrySettings)
     worker: WorkerSettings = field(default_factory=WorkerSettings)
     backup: BackupSettings = field(default_factory=BackupSettings)
     milvus: MilvusSettings = field(default_factory=MilvusSettings)
@@ -70,6 +76,15 @@ class Settings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
                 raise FreshrecallError(f"`profiles.{name}.filter`: {error}") from None
             if sum(profile.quotas.values()) > profile.k:
                 raise FreshrecallError(f"`profiles.{name}.quotas` add up to more than its k of {profile.k}")
+        topics = topic_names(self.kafka)
+        for entry in self.topic_fields:
+            matches(entry, "")  # refuses a bad pattern
+            if not (entry in topics.inputs or topics.belongs_to_others(entry) or (is_pattern(entry) and topics.others)):
+                raise FreshrecallError(f"`topic_fields` has {entry}, but the topics are {', '.join(topics.inputs)}")
+
+    @property
+    def formats(self) -> Formats:
+        return Formats(self.fields, self.topic_fields, self.registry)
 
     def all_profiles(self) -> dict[str, Profile]:
         """Every profile by name. The default one is always there, and first."""
@@ -178,6 +193,9 @@ def _finish(layers: Layers) -> Settings:
     for section, key in ((layers.table.get("model", {}), "filter_only"), (layers.table.get("milvus", {}), "features")):
         if key in section:
             section[key] = list(map(feature_name, section[key]))
+    for name, own in layers.table.get("topic_fields", {}).items():
+        layers.table["topic_fields"][name] = layers.table.get("fields", {}) | own
+    absorb_properties(layers.table.get("kafka", {}))
     try:
         _gather_channel_configs(layers.table.get("model", {}))
         return msgspec.convert(layers.table, Settings, strict=False)

@@ -11,7 +11,7 @@ from typing import Protocol
 from freshrecall.models.records import Events, record_count
 from freshrecall.ops.demo.simulator import BRANDS, Shop
 from freshrecall.streams.clock import now_ms
-from freshrecall.streams.wire.decoder import Record
+from freshrecall.streams.wire.checked import Record
 
 CLICK_SECONDS = 1.5
 INTERESTS = ("camping", "coffee", "cycling", "toys")  # the categories that the followed shopper browses, in turn

@@ -26,6 +26,7 @@ from freshrecall.streams.clock import now_ms
 from freshrecall.streams.kafka.producer import Acks, DeliveryError, Producer
 from freshrecall.streams.wire.decoder import JSON_ERRORS, Decoder
 from freshrecall.streams.wire.encoder import destination
+from freshrecall.streams.wire.orders import Orders
 from freshrecall.streams.worker.turns import Turns
 
 if TYPE_CHECKING:
@@ -95,7 +96,8 @@ class ProducerRoutes:
         self._guard = guard
         self._topics = worker.topics
         self._settings = settings
-        self._decoder = Decoder(settings.fields)
+        fields = settings.formats.fields_of(worker.topics.events, worker.topics)
+        self._decoder, self._orders = Decoder(fields), Orders.marked_in(fields)
         self._producer: Producer | None = None
         self._bodies = Bodies(settings.http.max_body_bytes)
         self._turns = Turns()  # its own, so that a flood of reads keeps no event out
@@ -129,7 +131,8 @@ class ProducerRoutes:
 
     def _route(self, request: web.Request, values: list[bytes], first: int, rejected: list[Rejected]) -> Iterator[_Run]:
         """The good records, with their topics and keys. The others are added to `rejected`."""
-        decoded = self._decoder.decode(values, now_ms())
+        decode = partial(self._orders.decode_whole, self._decoder) if self._orders else self._decoder.decode
+        decoded = decode(values, now_ms())
         rejected += [Rejected(first + position, cause, detail) for position, cause, detail in decoded.rejects]
         held = self._guard.scopes_of(request)
         for start, record in zip(decoded.starts, decoded.records, strict=True):

@@ -16,43 +16,12 @@ from freshrecall.streams.files.trackers import CONTAINERS, PRODUCT_ARRAYS, track
 from freshrecall.streams.wire.contexts import CONTEXT, context_paths
 from freshrecall.streams.wire.field_map import FIELDS, field_names, given_names
 from freshrecall.streams.wire.types import WireSettings
+from freshrecall.streams.wire.usual_names import ITEM_NOUNS, USUAL_NAMES, bare_name
 
 Role = Literal["events", "items", "users"]  # what a table holds
 COLUMN_FIELDS = (*FIELDS, "rating")  # what a log's columns can hold
 NUMBER_FIELDS = ("value", "rating")
 
-USER_NOUNS = "user customer visitor member account client shopper person consumer reviewer viewer reader"
-# These stand in for the user in a log that has none.
-GUEST_NOUNS = "distinct userpseudo fullvisitor anonymous cookie device session visit order basket invoice transaction"
-ITEM_NOUNS = "item product sku movie article content video track song book listing post news business game recipe anime"
-
-
-def _with_ids(nouns: str) -> list[str]:
-    return [noun + ending for noun in nouns.split() for ending in ("id", "", "key", "no", "number", "code")]
-
-
-# In order of preference, and spelled as `normal_name` gives them.
-USUAL_NAMES = {
-    "user": ["user", *_with_ids(USER_NOUNS), "uid", "username", *_with_ids(GUEST_NOUNS), "usersession"],
-    "item": [
-        "item",
-        *(name for name in _with_ids(ITEM_NOUNS) if name not in ITEM_NOUNS.split()),
-        *("sku", "iid", "asin", "parentasin", "isbn", "stockcode", "aid", "tisku"),
-        *ITEM_NOUNS.split(),  # last, since a bare `movie` may hold titles
-    ],
-    "kind": [
-        *("kind", "eventtype", "event", "eventname", "eventkind", "action", "actiontype", "behavior", "behaviour"),
-        *("behaviortype", "behaviourtype", "interaction", "interactiontype", "feedbacktype", "activity", "type"),
-    ],
-    "ts": [
-        *("ts", "timestamp", "eventtimestamp", "eventtime", "eventts", "datetime", "timestampms", "tsms", "unixtime"),
-        *("epoch", "unixtimestamp", "unixreviewtime", "occurredat", "createdat", "time", "eventdate", "date"),
-        *("invoicedate", "orderdate", "tdat"),
-    ],
-    "id": ["eventid", "messageid", "id"],
-    "value": ["quantity", "qty", "itemquantity", "productquantity", "orderquantity", "tiquantity", "value"],
-    "rating": ["rating", "ratings", "userrating", "starrating", "stars", "bookrating", "reviewscore", "overall"],
-}
 _RANKS = {field: {name: names.index(name) for name in names} for field, names in USUAL_NAMES.items()}
 EVENT_ONLY_NAMES = {"ts", "timestamp", "eventtimestamp", "eventtime", "eventtype", "event", "eventname", "action"}
 ITEM_FILE = re.compile(r"item|product|movie|catalog|article|book|sku", re.IGNORECASE)
@@ -94,7 +63,7 @@ class ColumnMapping(Struct):
 def normal_name(name: str) -> str:
     """`User ID`, `userId`, `user_id:token` and `user_id (hashed)` are all `userid`."""
     name = re.sub(r"\s*[(\[].*[)\]]$", "", without_type(unicodedata.normalize("NFKC", name).strip()))
-    return re.sub(r"[\W_]+", "", name.lower())
+    return bare_name(name)
 
 
 def flagged_names(options: FileOptions, field: str, names: Sequence[str]) -> list[str]:

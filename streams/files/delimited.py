@@ -16,11 +16,12 @@ from typing import Any, NamedTuple
 
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.files.cells import with_nulls
-from freshrecall.streams.files.columns import ITEM_NOUNS, USER_NOUNS, FileOptions, match_columns, normal_name
+from freshrecall.streams.files.columns import FileOptions, match_columns, normal_name
 from freshrecall.streams.files.opening import InputFile
 from freshrecall.streams.files.tables import CHUNK_ROWS, Chunk, Table
-from freshrecall.streams.wire.decoder import Reject
+from freshrecall.streams.wire.checked import Reject
 from freshrecall.streams.wire.types import MAX_RECORD_BYTES, WireSettings
+from freshrecall.streams.wire.usual_names import ITEM_NOUNS, USER_NOUNS
 from freshrecall.streams.wire.values import NUMBER
 
 SEPARATORS = (",", "\t", ";", "|", "::", " ")  # in order of preference

@@ -17,7 +17,7 @@ from freshrecall.streams.files.columns import ColumnMapping, FileOptions
 from freshrecall.streams.files.tables import Batch, Chunk, RecordStream, Table, listed
 from freshrecall.streams.files.times import time_parser
 from freshrecall.streams.wire.changes import ITEM_FIELDS, check_change
-from freshrecall.streams.wire.decoder import Record, Reject
+from freshrecall.streams.wire.checked import Record, Reject
 from freshrecall.streams.wire.types import BadRecord
 from freshrecall.streams.wire.values import Faults, each, shown
 

@@ -39,17 +39,17 @@ from freshrecall.streams.files.trackers import (
     tracker_of,
 )
 from freshrecall.streams.wire.changes import FEATURE_FIELDS, ITEM_FIELDS, nearest
+from freshrecall.streams.wire.checked import Record
 from freshrecall.streams.wire.contexts import value_at
 from freshrecall.streams.wire.decoder import (
     WIRE_TYPES,
     Decoder,
-    Record,
     check_record,
     has_known_type,
     json_object,
     unknown_type,
 )
-from freshrecall.streams.wire.field_map import FIELDS, field_names, given_names
+from freshrecall.streams.wire.field_map import FIELDS, given_names
 from freshrecall.streams.wire.types import BadRecord, WireSettings
 from freshrecall.streams.wire.values import Faults, each
 
@@ -118,7 +118,7 @@ def _records(
     """Events, with any other records among them. `rows` is a sample of the events, and `paths` what was found in it."""
     wire = replace(wire, **_tried_paths(paths, options, wire), context=options.context or wire.context)
     named = "value" in given_names(wire, "value")
-    products = JsonProducts(field_names(wire, "item"), field_names(wire, "id"), dropped=() if named else ("value",))
+    products = JsonProducts(wire)
     # The decoder falls back on `value`, which beside a quantity, or from a tracker, is revenue.
     keys = {key for row in rows for key in row}
     other_value = paths.get("value", ["value"]) != ["value"] or tracker_of(map(normal_name, keys))

@@ -20,7 +20,7 @@ from freshrecall.streams.files.rows import read_table
 from freshrecall.streams.files.spool import Spool
 from freshrecall.streams.files.summary import Summary
 from freshrecall.streams.files.tables import RecordStream
-from freshrecall.streams.wire.decoder import Record, Reject
+from freshrecall.streams.wire.checked import Record, Reject
 from freshrecall.streams.wire.types import WireSettings
 
 

@@ -1,34 +1,21 @@
-"""A row with an array of products, such as an order, becomes a row for each product.
-
-Each keeps its place in the file, for reports, and gets an event id of its own, or it would pass for a retry.
-"""
+"""Gives each product of an order a row of its own. The rows keep the order's place in the file, for reports."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-import msgspec
-
 from freshrecall.streams.files.cells import literal
 from freshrecall.streams.files.tables import Chunk, Table
-from freshrecall.streams.wire.contexts import value_at
-from freshrecall.streams.wire.decoder import has_known_type, json_object
-from freshrecall.streams.wire.types import BadRecord
+from freshrecall.streams.wire.field_map import field_names
+from freshrecall.streams.wire.orders import Orders, Products, product_id, products
+from freshrecall.streams.wire.types import WireSettings
 
 
-def _product_id(event_id: Any, place: int) -> Any:
-    return f"{event_id}#{place}" if place and event_id not in (None, "") else event_id
-
-
-def _products(cell: Any) -> list[dict[str, Any]]:
-    """From an array of objects, or its text. Empty for anything else."""
-    array = literal(cell) if isinstance(cell, str) and cell.startswith("[") else cell
-    if not isinstance(array, list) or not any(isinstance(member, dict) for member in array):
-        return []
-    return [member if isinstance(member, dict) else {} for member in array]
+def _products(cell: Any) -> Products:
+    """From an array of objects, or its text."""
+    return products(literal(cell) if isinstance(cell, str) and cell.startswith("[") else cell)
 
 
 def product_keys(sample: Sequence[Any]) -> list[str]:
@@ -52,7 +39,7 @@ def table_by_product(table: Table, array_at: int, keys: Sequence[str], id_at: in
             columns = [
                 [cell_of(product.get(keys[n - width])) for _, _, product in rows]
                 if n >= width
-                else [_product_id(given[n][row], place if n == id_at else 0) for row, place, _ in rows]
+                else [product_id(given[n][row], place if n == id_at else 0) for row, place, _ in rows]
                 for n in wanted
             ]
             yield chunk._replace(columns=columns, positions=[chunk.positions[row] for row, _, _ in rows])
@@ -64,43 +51,16 @@ def table_by_product(table: Table, array_at: int, keys: Sequence[str], id_at: in
 
 
 class JsonProducts:
-    """Replaces the array that a path to the item leads through by each of its members in turn."""
+    """Splits any array that a path to the item leads through."""
 
-    def __init__(self, item_paths: Sequence[str], id_paths: Sequence[str], dropped: Sequence[str]) -> None:
-        """`dropped` are fields of the whole order that must not be read as a product's."""
-        outer = (path[:n] for path in item_paths for n, letter in enumerate(path) if letter == ".")
-        self._arrays, self._id_paths, self._dropped = list(dict.fromkeys(outer)), id_paths, dropped
+    def __init__(self, wire: WireSettings) -> None:
+        arrays = [path[:n] for path in field_names(wire, "item") for n, letter in enumerate(path) if letter == "."]
+        self._orders = Orders(wire, arrays, _products)
 
     def spread(self, chunk: Chunk, drop_everywhere: bool) -> Chunk:
-        """With `drop_everywhere`, rows that have no array lose the dropped fields too."""
-        if not (self._arrays or drop_everywhere):
+        """See `Orders.split`."""
+        if not (self._orders.arrays or drop_everywhere):
             return chunk
-        rows = [
-            self._rows(one, drop_everywhere) if drop_everywhere or b"[" in one else [one] for one in chunk.columns[0]
-        ]
+        rows = [self._orders.split(one, drop_everywhere) for one in chunk.columns[0]]
         positions = [position for position, values in zip(chunk.positions, rows, strict=True) for _ in values]
         return chunk._replace(columns=[list(chain.from_iterable(rows))], positions=positions)
-
-    def _rows(self, value: bytes, drop_everywhere: bool) -> list[bytes]:
-        with suppress(BadRecord):  # the decoder will refuse it
-            order = {name: field for name, field in json_object(value).items() if name not in self._dropped}
-            if has_known_type(order):
-                return [value]
-            for path in self._arrays:
-                if products := _products(value_at(order, path)):
-                    return [self._row(_with_value(order, path, one), place) for place, one in enumerate(products)]
-            if drop_everywhere:
-                return [self._row(order, 0)]
-        return [value]
-
-    def _row(self, row: dict[str, Any], place: int) -> bytes:
-        for path in self._id_paths:
-            if (event_id := value_at(row, path)) is not None:
-                row = _with_value(row, path, _product_id(event_id, place))
-        return msgspec.json.encode(row)
-
-
-def _with_value(row: dict[str, Any], path: str, value: Any) -> dict[str, Any]:
-    """A copy in which the field that `value_at` finds is replaced."""
-    outer, _, inner = path.partition(".")
-    return row | ({path: value} if path in row else {outer: _with_value(row[outer], inner, value)})

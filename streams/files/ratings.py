@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from freshrecall.models.kinds import DISLIKE, NOT_POSITIVE, meaning_of
 from freshrecall.models.records import Events
 from freshrecall.state.errors import FreshrecallError
-from freshrecall.streams.wire.decoder import Decoded
+from freshrecall.streams.wire.checked import Decoded
 from freshrecall.streams.wire.types import BadRecord
 from freshrecall.streams.wire.values import Faults, each, finite_number, shown
 

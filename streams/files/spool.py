@@ -19,7 +19,7 @@ from freshrecall.models.records import NO_TIME, Events, Request
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.files.id_order import IdOrder
 from freshrecall.streams.files.tables import CHUNK_ROWS
-from freshrecall.streams.wire.decoder import Record
+from freshrecall.streams.wire.checked import Record
 
 IN_MEMORY_BYTES = 16 << 20
 LENGTH_BYTES = 8

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from freshrecall.models.kinds import NOT_POSITIVE, how_taken, meaning_of
 from freshrecall.models.records import Events, Forget, ItemRecord, Merge, Request, UserRecord, record_count
 from freshrecall.streams.files.tables import Batch
-from freshrecall.streams.wire.decoder import Reject
+from freshrecall.streams.wire.checked import Reject
 
 NOUNS = {
     Events: "event",

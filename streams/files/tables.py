@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from freshrecall.streams.files.columns import Role
-from freshrecall.streams.wire.decoder import Record, Reject
+from freshrecall.streams.wire.checked import Record, Reject
 
 CHUNK_ROWS = 8192
 SHOWN_COLUMNS = 12  # in a description

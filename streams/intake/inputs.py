@@ -83,6 +83,10 @@ class Inputs:
     def _topic_ids(self) -> dict[str, str]:
         return {name: topic.id for name, topic in self._finder.find().items()}
 
+    def compacted_catalogs(self) -> set[str]:
+        configs = retry_while_away(lambda: self._cluster.configs(filter(self._topics.is_catalog, self._ids)))
+        return {name for name, config in configs.items() if "compact" in config.get("cleanup.policy", "")}
+
     def _watch_topics(self) -> None:
         """Has a thread of its own, so that fetching goes on while the broker that is asked does not answer."""
         while not self._remade:

@@ -11,12 +11,12 @@ from collections.abc import Callable
 
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.children import Child
+from freshrecall.streams.intake.formats import Formats
 from freshrecall.streams.intake.messages import Drained, Failed, FromIntake, Progress, Setup
 from freshrecall.streams.journal.entries import Block, Offsets
 from freshrecall.streams.kafka.refused import NewDeadLetters
 from freshrecall.streams.kafka.settings import KafkaSettings
 from freshrecall.streams.kafka.topics import Topics
-from freshrecall.streams.wire.types import WireSettings
 
 log = logging.getLogger(__name__)
 
@@ -34,13 +34,13 @@ class IntakeLink:
     def __init__(
         self,
         kafka: KafkaSettings,
-        fields: WireSettings,
+        formats: Formats,
         topics: Topics,
         on_dead_letters: Callable[[NewDeadLetters], None],
     ) -> None:
         self.records = 0
         self.rebalances = 0
-        self._settings, self._on_dead_letters = (kafka, fields, topics), on_dead_letters
+        self._settings, self._on_dead_letters = (kafka, formats, topics), on_dead_letters
         self._crashes = 0
         self._spawn()
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from msgspec import Struct, field
 
+from freshrecall.streams.intake.formats import Formats
 from freshrecall.streams.journal.entries import Offsets
 from freshrecall.streams.kafka.refused import NewDeadLetters
 from freshrecall.streams.kafka.settings import KafkaSettings
 from freshrecall.streams.kafka.topics import Topics
-from freshrecall.streams.wire.types import WireSettings
 
 
 class Setup(Struct, tag=True):
     kafka: KafkaSettings
-    fields: WireSettings
+    formats: Formats
     topics: Topics
     writer: str  # names this run of the intake in its blocks
 

@@ -18,12 +18,13 @@ from freshrecall.streams.intake.inputs import Inputs, StartOver
 from freshrecall.streams.intake.merge import MergedBatch, PartitionBuffer, empty_batch, release
 from freshrecall.streams.intake.messages import Drained, Failed, Owned, Progress, Setup, ToIntake
 from freshrecall.streams.intake.packing import pack
+from freshrecall.streams.intake.reading import BatchReader
 from freshrecall.streams.kafka.cluster import PATIENCE_SECONDS, Cluster
 from freshrecall.streams.kafka.dead_letters import send_dead_letter
 from freshrecall.streams.kafka.errors import KafkaAway
 from freshrecall.streams.kafka.producer import Producer
 from freshrecall.streams.kafka.refused import NewDeadLetters, Refused
-from freshrecall.streams.wire.decoder import Decoder
+from freshrecall.streams.schemas.settings import RegistryAway
 
 log = logging.getLogger("freshrecall.streams.intake")
 
@@ -33,6 +34,7 @@ COMMIT_SECONDS = 0.1
 POLL_SECONDS = 0.2  # the longest time between polls of the consumer
 PROBE_SECONDS = 5.0  # a block that is not applied after this long may have been lost
 WAIT_SECONDS = 0.05  # for records, or for the worker's progress
+REGISTRY_RETRY_SECONDS, REMIND_SECONDS = 0.5, 60.0
 DRAIN_POLL_SECONDS = 0.01
 GC_THRESHOLD = 500_000  # a batch is many short-lived objects and no cycles
 EXIT_SECONDS = 2.0  # for leaving the group
@@ -49,7 +51,6 @@ class Appended(NamedTuple):
 class Intake:
     def __init__(self, parent: Parent[ToIntake], setup: Setup) -> None:
         self._parent, self._setup = parent, setup
-        self._decoder = Decoder(setup.fields)
         self._producer = Producer(setup.kafka)
         self._progress = Progress()
         self._changed = threading.Event()
@@ -59,6 +60,7 @@ class Intake:
         self._unsettled: deque[Appended] = deque()
         self._blocks = 0
         self._appended_at = self._committed_at = 0.0
+        self._retry_at = self._warned_at = 0.0  # while the registry is away
         self._reported = Owned([], 0)
 
     def run(self) -> None:
@@ -69,6 +71,7 @@ class Intake:
         cluster = Cluster(self._setup.kafka)
         cluster.connect(PATIENCE_SECONDS)
         inputs = Inputs(cluster, self._setup.topics, lambda: self._progress.offsets)
+        self._reader = BatchReader(self._setup.formats, self._setup.topics, inputs.compacted_catalogs())
         try:
             while not self._worker_gone and not self._progress.stopping:
                 self._step(inputs)
@@ -105,13 +108,13 @@ class Intake:
             self._append(empty_batch(), backlog=False)  # if the last block was lost, this one's number shows it
         if time.monotonic() - inputs.fetched_at > POLL_SECONDS:
             inputs.fetch(0, limit=1)  # however slow the engine is, the group must not wait for this member
-        if self._progress.full or sum(block.size for block in self._unapplied) > AHEAD_BYTES:
+        full = self._progress.full or sum(block.size for block in self._unapplied) > AHEAD_BYTES
+        if full or time.monotonic() < self._retry_at:
             self._changed.wait(WAIT_SECONDS)
         elif self._batches:
             self._send_dead_letters(inputs.notices)
             inputs.notices.clear()
-            batch = self._batches.popleft()
-            self._append(batch, bool(self._batches) or any(buffer.behind for buffer in inputs.buffers))
+            self._append_next(inputs)
         else:
             time.sleep(max(0.0, self._appended_at + BLOCK_SECONDS - time.monotonic()))
             inputs.fetch(WAIT_SECONDS)
@@ -120,11 +123,27 @@ class Intake:
             self._parent.send(owned)
             self._reported = owned
 
+    def _append_next(self, inputs: Inputs) -> None:
+        """While a schema cannot be had, its batch waits, and all later ones with it."""
+        batch = self._batches.popleft()
+        try:
+            self._append(batch, bool(self._batches) or any(buffer.behind for buffer in inputs.buffers))
+        except RegistryAway as away:
+            self._batches.appendleft(batch)
+            self._retry_at = time.monotonic() + REGISTRY_RETRY_SECONDS
+            if not self._warned_at or time.monotonic() - self._warned_at > REMIND_SECONDS:
+                self._warned_at = time.monotonic()
+                log.error("records wait for the Schema Registry: %s", away)
+        else:
+            if self._warned_at:
+                log.info("records no longer wait for the Schema Registry")
+            self._warned_at = 0.0
+
     def _append(self, batch: MergedBatch, backlog: bool) -> None:
         # The commit order. A crash after any step makes the next owner of the partition start again at the first.
-        self._appended_at = time.monotonic()
-        self._blocks += 1
-        batch, value, refused, rest = pack(batch, self._decoder, now_ms(), self._setup.writer, self._blocks, backlog)
+        started, number = time.monotonic(), self._blocks + 1
+        batch, value, refused, rest = pack(batch, self._reader, now_ms(), self._setup.writer, number, backlog)
+        self._appended_at, self._blocks = started, number
         self._batches.extendleft(reversed(rest))
         # 1. Dead letters are delivered.
         self._send_dead_letters(refused)

@@ -13,7 +13,7 @@ from freshrecall.models.records import Events, Request
 from freshrecall.models.settings import ModelSettings
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.journal.header import StateHeader, open_state
-from freshrecall.streams.wire.decoder import Record
+from freshrecall.streams.wire.checked import Record
 
 if TYPE_CHECKING:
     from freshrecall.models.engine import Engine

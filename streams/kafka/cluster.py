@@ -32,8 +32,8 @@ CREATE_SECONDS = 30  # for the cluster to make a topic
 CREATE_POLL_SECONDS = 0.02
 DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
 REMEDIES = {  # for connection errors that waiting will not cure
-    KafkaError._AUTHENTICATION: "Check kafka.username, kafka.password and kafka.sasl_mechanism",
-    KafkaError._SSL: "Check kafka.tls and kafka.ca_file",
+    KafkaError._AUTHENTICATION: "Check kafka.username, kafka.password and kafka.sasl_mechanism, or [kafka.oauth]",
+    KafkaError._SSL: "Check kafka.tls and kafka.ca_file, and for mutual TLS kafka.cert_file",
 }
 
 
@@ -85,8 +85,7 @@ class Cluster:
         self._refreshed = 0.0
         self._readers: dict[str, Consumer] = {}  # by group: consumers that read its commits and never join it
         self._embedded = False
-        config = client_config(settings)
-        config["error_cb"] = self._on_error
+        config = client_config(settings, {"error_cb": self._on_error})
         try:
             self._admin = AdminClient(config)
         except KafkaException as error:
@@ -200,9 +199,9 @@ class Cluster:
 
     def configs(self, names: Iterable[str]) -> dict[str, dict[str, str]]:
         """The settings of those of the topics whose settings this user may read."""
-        if self._embedded:
-            return {}
         resources = [ConfigResource(ResourceType.TOPIC, name) for name in names]
+        if self._embedded or not resources:
+            return {}
         unreadable = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.UNKNOWN_TOPIC_OR_PART)
         with self._asking():
             return {

@@ -18,14 +18,21 @@ from freshrecall.streams.kafka.refused import LOST, SKIPPED, DeadLetter, Refused
 from freshrecall.streams.kafka.scan import scan
 from freshrecall.streams.kafka.topics import Topics
 
+FIRST_TOPIC = "freshrecall.first_topic"  # a header
 RESEND_BATCH = 10_000
 FLUSH_SECONDS = 60
 HEADER_CHARACTERS = 1000  # of each header
 KEPT_BYTES = MAX_MESSAGE_BYTES // 2 - 8192  # of a key, and of a value, which leaves room for the headers
 
 
+def first_topic(message: Message) -> str | None:
+    """For a dead letter of another's topic that was sent again on ours, that topic, which says how to read it."""
+    name = dict(headers).get(FIRST_TOPIC) if (headers := message.headers()) else None
+    return name.decode(errors="replace") if isinstance(name, bytes) else None
+
+
 def send_dead_letter(producer: Producer, topic: str, refused: Refused, acks: Acks | None = None) -> DeadLetter:
-    names = ("cause", "detail", "topic", "partition", "offset", "arrived")
+    names = ("cause", "detail", "topic", "partition", "offset", "arrived", *["first_topic"] * bool(refused.first_topic))
     headers = {
         name: str(getattr(refused, name))[:HEADER_CHARACTERS].encode(errors="backslashreplace") for name in names
     }
@@ -41,7 +48,7 @@ def set_aside(cluster: Cluster, topics: Topics, records: Mapping[tuple[str, int]
         wanted, last = set(offsets), max(offsets)
         for message in scan(cluster, topic, {partition: min(offsets)}):
             if (offset := message.offset() or 0) in wanted:
-                original = message.key(), message.value(), message.timestamp()[1]
+                original = message.key(), message.value(), message.timestamp()[1], first_topic(message)
                 send_dead_letter(
                     producer, topics.dead_letters, Refused(SKIPPED, detail, topic, partition, offset, *original)
                 )
@@ -117,20 +124,27 @@ class DeadLetterTopic:
         return sorted(letters, key=attrgetter("time"))[::-1][:count]
 
     def resend(self, cause: str | None = None) -> int:
-        """Sends each record that was not sent again before to the topic that it came from. Gives how many."""
+        """Sends each record not yet sent again to its topic, or ours in place of another's. Gives how many."""
         producer, count = Producer(self._cluster.settings, linger_ms=5), 0
         reached: dict[str, dict[int, int]] = {}  # by cause and partition, the offset to commit
-        inputs = self._topics.events, self._topics.catalog, self._topics.requests
         for letter in self.read(cause):
             refused = letter.refused
-            if not letter.resent and refused.cause != LOST and refused.topic in inputs:
-                producer.send(refused.topic, refused.value, refused.key, timestamp=max(0, refused.arrived))
+            if not letter.resent and refused.cause != LOST and (topic := self._way_back(refused.topic)):
+                first = refused.first_topic if topic == refused.topic else refused.topic
+                headers = {FIRST_TOPIC: first} if first else {}
+                producer.send(topic, refused.value, refused.key, timestamp=max(0, refused.arrived), headers=headers)
                 reached.setdefault(refused.cause, {})[letter.partition] = letter.offset + 1
                 count += 1
                 if count % RESEND_BATCH == 0:
                     self._commit_resent(producer, reached)
         self._commit_resent(producer, reached)
         return count
+
+    def _way_back(self, topic: str) -> str | None:
+        topics = self._topics
+        if topics.belongs_to_others(topic):
+            return topics.catalog if topics.is_catalog(topic) else topics.events
+        return topic if topic in (topics.events, topics.catalog, topics.requests) else None
 
     def _commit_resent(self, producer: Producer, reached: dict[str, dict[int, int]]) -> None:
         _flush(producer)
@@ -149,6 +163,7 @@ def _parse(message: Message) -> Refused | None:
     text = {name: value.decode(errors="replace") for name, value in headers if isinstance(value, bytes)}
     try:
         origin = text["topic"], int(text["partition"]), int(text["offset"])
-        return Refused(text["cause"], text["detail"], *origin, message.key(), message.value(), int(text["arrived"]))
+        arrived, first = int(text["arrived"]), text.get("first_topic")
+        return Refused(text["cause"], text["detail"], *origin, message.key(), message.value(), arrived, first)
     except (KeyError, ValueError):
         return None

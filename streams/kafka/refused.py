@@ -34,6 +34,7 @@ class Refused(NamedTuple):
     key: bytes | None
     value: bytes | None
     arrived: int  # the original's Kafka timestamp, in ms
+    first_topic: str | None = None  # the other's topic that it came from, if it was sent again on one of ours
 
     def summary(self, when: float) -> DeadLetter:
         start = (self.value or b"")[:SHOWN_BYTES].decode(errors="backslashreplace")

@@ -10,7 +10,7 @@ from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.kafka.producer import Acks, DeliveryError, Producer
 from freshrecall.streams.kafka.settings import KafkaSettings
 from freshrecall.streams.kafka.topics import topic_names
-from freshrecall.streams.wire.decoder import Record
+from freshrecall.streams.wire.checked import Record
 from freshrecall.streams.wire.encoder import messages
 
 LINGER_MS = 20

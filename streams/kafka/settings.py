@@ -15,6 +15,29 @@ Prefix = Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 Text = Annotated[str, Meta(min_length=1)]
 
 
+class OAuthSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    endpoint: Annotated[
+        Annotated[str, Meta(pattern="^https?://")] | None,
+        Meta(description="The URL at which an OIDC provider gives tokens. Turns OAUTHBEARER on"),
+    ] = None
+    client_id: Annotated[str | None, Meta(description="The client's id there")] = None
+    client_secret: Annotated[str | None, Meta(description="The client's secret")] = None
+    scope: Annotated[str | None, Meta(description="The scope to ask for")] = None
+    ca_file: Annotated[str | None, Meta(description="Certificates to trust there (PEM); unset means the system's")] = (
+        None
+    )
+    extensions: Annotated[
+        tuple[Annotated[str, Meta(pattern="^[A-Za-z]+=[ -~]+$")], ...],
+        Meta(description='SASL extensions for the broker, as in `["logicalCluster=lkc-1"]`'),
+    ] = ()
+    hook: Annotated[
+        str | None,
+        Meta(
+            description="In place of an endpoint, a MODULE:FUNCTION that gives a token and its expiry, as for MSK IAM"
+        ),
+    ] = None
+
+
 class KafkaSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     brokers: Annotated[str, Meta(min_length=1, description="HOST:PORT of brokers, with commas between")] = (
         "127.0.0.1:9092"
@@ -54,10 +77,16 @@ class KafkaSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     key_file: Annotated[str | None, Meta(description="The client certificate's key (PEM)")] = None
     key_password: Annotated[str | None, Meta(description="The password of that key")] = None
     sasl_mechanism: Annotated[
-        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], Meta(description="Used if there is a username")
+        Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"],
+        Meta(description="Used if there is a username. `[kafka.oauth]` implies OAUTHBEARER"),
     ] = "PLAIN"
     username: Annotated[str | None, Meta(description="Turns SASL on")] = None
     password: Annotated[str | None, Meta(description="The SASL password")] = None
+    properties: Annotated[
+        dict[str, str | int | float | bool],
+        Meta(description="librdkafka's own properties. Those that would break the promise are refused"),
+    ] = field(default_factory=dict)
+    oauth: OAuthSettings = field(default_factory=OAuthSettings)
 
     def __post_init__(self) -> None:
         self.start_time()

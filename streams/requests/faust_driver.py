@@ -17,12 +17,16 @@ from typing import Any
 
 import aiokafka.client
 from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.abc import AbstractTokenProvider
 from aiokafka.errors import KafkaConnectionError, KafkaError
 from aiokafka.helpers import create_ssl_context
 from faust.transport.drivers import aiokafka as driver
 
-from freshrecall.streams.kafka.clients import security_protocol, uses_tls
-from freshrecall.streams.kafka.settings import KafkaSettings
+from freshrecall.state.errors import FreshrecallError
+from freshrecall.streams.kafka.clients import OAUTH, sasl_mechanism, security_protocol, uses_tls
+from freshrecall.streams.kafka.oauth import extensions, token_source
+from freshrecall.streams.kafka.properties import HOST_NAME_CHECK
+from freshrecall.streams.kafka.settings import KafkaSettings, OAuthSettings
 
 log = logging.getLogger(__name__)
 
@@ -103,12 +107,27 @@ class Transport(driver.Transport):  # type: ignore[misc]
         self.settings = settings
 
 
+class _Tokens(AbstractTokenProvider):  # type: ignore[misc]
+    def __init__(self, settings: OAuthSettings) -> None:
+        self._settings = settings
+
+    async def token(self) -> str:
+        try:
+            return (await asyncio.to_thread(token_source(self._settings).token)).value
+        except FreshrecallError as error:
+            raise KafkaConnectionError(str(error)) from None  # aiokafka tries again after these
+
+    def extensions(self) -> dict[str, str]:
+        return extensions(self._settings)
+
+
 def tls_context(settings: KafkaSettings) -> ssl.SSLContext:
     context: ssl.SSLContext = create_ssl_context(
         cafile=settings.ca_file, certfile=settings.cert_file, keyfile=settings.key_file, password=settings.key_password
     )
     # Python 3.13 turns this on, and then refuses authorities that librdkafka and Java accept.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    context.check_hostname = settings.properties.get(HOST_NAME_CHECK) != "none"
     return context
 
 
@@ -116,7 +135,8 @@ def _new_client(settings: KafkaSettings, conf: Any) -> AIOKafkaConsumer:
     """`conf` is the Faust app's."""
     return AIOKafkaConsumer(
         bootstrap_servers=driver.server_list(conf.broker, Transport.default_port),
-        client_id=conf.broker_client_id,
+        client_id=settings.properties.get("client.id", conf.broker_client_id),
+        client_rack=settings.properties.get("client.rack"),
         group_id=conf.id,
         enable_auto_commit=False,
         auto_offset_reset="earliest",
@@ -130,7 +150,8 @@ def _new_client(settings: KafkaSettings, conf: Any) -> AIOKafkaConsumer:
         fetch_max_wait_ms=_ms(FETCH_WAIT_SECONDS),
         security_protocol=security_protocol(settings),
         ssl_context=tls_context(settings) if uses_tls(settings) else None,
-        sasl_mechanism=settings.sasl_mechanism,
+        sasl_mechanism=sasl_mechanism(settings) or settings.sasl_mechanism,
+        sasl_oauth_token_provider=_Tokens(settings.oauth) if sasl_mechanism(settings) == OAUTH else None,
         sasl_plain_username=settings.username,
         sasl_plain_password=settings.password,
     )

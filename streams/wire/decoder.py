@@ -9,21 +9,22 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
 from freshrecall.models.records import NO_TIME, Change, Events, Features, Request
 from freshrecall.streams.wire.changes import CHANGE_TYPES, check_change, nearest
+from freshrecall.streams.wire.checked import Checked, Decoded
 from freshrecall.streams.wire.contexts import CONTEXT, ContextReader, context_column
 from freshrecall.streams.wire.field_map import FIELDS, EventFields, field_names
 from freshrecall.streams.wire.requests import check_request
 from freshrecall.streams.wire.types import (
+    FRAME_BYTES,
     MAX_FUTURE_MS,
     MAX_RECORD_BYTES,
     BadRecord,
-    Cause,
     WireSettings,
 )
 from freshrecall.streams.wire.values import (
@@ -44,26 +45,11 @@ from freshrecall.streams.wire.values import (
     value_column,
 )
 
-Record = Events | Change | Request
 Event = tuple[str, str, str, int, str, Features | None, float]  # one row of `Events`
 Untyped = Literal["event", "catalog", "request"]  # what a record with no `type` is taken for
 WIRE_TYPES = (*CHANGE_TYPES, "request")  # what `type` may say, besides that the record is an event
 JSON_ERRORS = (ValueError, TypeError, RecursionError, msgspec.DecodeError)
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
-
-
-class Reject(NamedTuple):
-    position: int  # in the batch
-    cause: Cause
-    detail: str
-
-
-class Decoded(Struct):
-    """A batch, in order. `records[n]` came from position `starts[n]`; a run of events has no gaps."""
-
-    records: list[Record]
-    starts: list[int]
-    rejects: list[Reject]
 
 
 class Decoder:
@@ -80,6 +66,7 @@ class Decoder:
         self._contexts = ContextReader(settings, json_object)
         self._blank = self._fields.row_type()
         self._renames = {rename_key(old): plain_kind(new) for old, new in settings.kinds.items()}
+        self._default_kind = plain_kind(settings.default_kind)
         self._tracker_types = {name.lower() for name in settings.event_types}
         self._event_types = {"event", "", *self._tracker_types}
         self._type_is_kind = "type" in field_names(settings, "kind")
@@ -99,13 +86,25 @@ class Decoder:
         An event with no time gets its entry in `arrivals`, or `now`. One up to a day ahead of `now` gets
         `now`, and one further ahead is refused. `faults` are positions known to be bad.
         """
-        faults = faults or {}
+        return self.check(values, now, arrivals, untyped, faults or {}).in_order()
+
+    def check(
+        self,
+        values: Sequence[bytes | None],
+        now: int,
+        arrivals: Sequence[int] | int | None,
+        untyped: Untyped,
+        faults: Faults,
+        known: Mapping[int, Change] | None = None,
+    ) -> Checked:
+        """As `decode`, with a row for each value. `known` are records of a catalogue that are checked already."""
+        others: dict[int, Change | Request] = dict(known or {})
+        values = [b"{}" if n in others else value for n, value in enumerate(values)] if others else values
         rows = self._rows(values, faults)
         columns = self._fields.columns(rows)
         if self._respell:
             columns["ts"] = self._respell(columns["ts"])
         types = columns["type"]
-        others: dict[int, Change | Request] = {}
         if untyped != "event" or types.count(None) < len(types):
             if self._tracker_types and columns["value"].count(None) < len(rows):
                 self._drop_trackers_values(rows, columns)
@@ -113,7 +112,7 @@ class Decoder:
             for n in typed:
                 user, item = columns["user"][n], columns["item"][n]
                 try:
-                    if n not in faults and (name := self._type_name(types[n], untyped, user, item)):
+                    if n not in faults and n not in others and (name := self._type_name(types[n], untyped, user, item)):
                         others[n] = self._other_record(values[n], name, item if name == "item" else user)
                 except BadRecord as fault:
                     faults[n] = fault
@@ -125,14 +124,14 @@ class Decoder:
             events.contexts = self._contexts.read(
                 [b"{}" if n in others else v for n, v in enumerate(values)] if others else values, faults
             )
-        return _in_order(events, others, faults)
+        return Checked(events, others, faults)
 
     def decode_columns(self, columns: Mapping[str, list[Any]], now: int, arrivals: int, faults: Faults) -> Decoded:
         """Like `decode`, for events in columns named as FIELDS or CONTEXT. `faults` are rows known to be bad."""
         filled = {field: columns.get(field) or [None] * len(columns["user"]) for field in FIELDS}
         events = self._events(filled, now, arrivals, faults)
         events.contexts = context_column(columns.get(CONTEXT, []), faults)
-        return _in_order(events, {}, faults)
+        return Checked(events, {}, faults).in_order()
 
     def check_event(
         self,
@@ -155,7 +154,7 @@ class Decoder:
             raise BadRecord("wrong_type", f"`context` must be a mapping, not {shown(context)}")
         features = flat_features(context) or None if context else None
         event_id = id_text(id, "id", required=False)
-        return *ids, kind_text(kind, self._renames), millis, event_id, features, event_value(value)
+        return *ids, kind_text(kind, self._renames, self._default_kind), millis, event_id, features, event_value(value)
 
     def _drop_trackers_values(self, rows: list[Struct], columns: Mapping[str, list[Any]]) -> None:
         """A tracker's own `value` is revenue or anything else, so it is read only if it is named."""
@@ -186,7 +185,7 @@ class Decoder:
             try:
                 rows.extend(map(self._parse, remaining))
             except JSON_ERRORS as error:
-                faults[len(rows)] = _why_unreadable(values[len(rows)], error)
+                faults.setdefault(len(rows), _why_unreadable(values[len(rows)], error))
                 rows.append(self._blank)
         return rows
 
@@ -209,7 +208,7 @@ class Decoder:
         return Events(
             id_column(columns["user"], self._labels["user"], faults),
             id_column(columns["item"], self._labels["item"], faults),
-            kind_column(columns["kind"], self._renames, faults),
+            kind_column(columns["kind"], self._renames, self._default_kind, faults),
             _filled_times(time_column(columns["ts"], faults), now, now if arrivals is None else arrivals, faults),
             id_column(columns["id"], self._labels["id"], faults, required=False),
             values=value_column(columns["value"], self._labels["value"], faults),
@@ -250,6 +249,8 @@ def _why_unreadable(value: bytes | None, error: Exception) -> BadRecord:
         return BadRecord("empty", "the record is null" if value is None else "the record is empty")
     if len(value) > MAX_RECORD_BYTES:
         return BadRecord("too_large", f"the record has {len(value):,} bytes; the limit is {MAX_RECORD_BYTES:,}")
+    if value[:1] in FRAME_BYTES:
+        return BadRecord("not_json", "the record is not JSON. If it is Avro or Protobuf, set `registry.url`")
     if isinstance(error, RecursionError):
         return BadRecord("too_deep", "the record is nested too deeply")
     if isinstance(error, UnicodeError):
@@ -277,19 +278,3 @@ def _filled_times(times: list[Any], now: int, arrivals: Sequence[int] | int, fau
             day = (EPOCH + timedelta(milliseconds=min(ts, MILLIS_BELOW))).date()
             faults.setdefault(n, BadRecord("future_time", f"`ts` is on {day}, more than a day in the future"))
     return [min(ts, now) for ts in times]
-
-
-def _in_order(events: Events, others: Mapping[int, Change | Request], faults: Faults) -> Decoded:
-    """Cuts the columns into runs, around the positions that hold something else."""
-    decoded, start = Decoded([], [], []), 0
-    for n in (*sorted(others.keys() | faults.keys()), len(events)):
-        if start < n:
-            decoded.records.append(events if n - start == len(events) else events[start:n])
-            decoded.starts.append(start)
-        if n in others:
-            decoded.records.append(others[n])
-            decoded.starts.append(n)
-        elif n in faults:
-            decoded.rejects.append(Reject(n, faults[n].cause, faults[n].detail))
-        start = n + 1
-    return decoded

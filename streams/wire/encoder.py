@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from freshrecall.models.records import NO_TIME, CandidateList, Change, Events, ItemRecord, Merge, Request
-from freshrecall.streams.wire.decoder import Record
+from freshrecall.streams.wire.checked import Record
 from freshrecall.streams.wire.types import WireEvent
 from freshrecall.streams.wire.values import SECONDS_BELOW
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
 from freshrecall.models.records import NO_TIME, Events
-from freshrecall.streams.wire.decoder import Record
+from freshrecall.streams.wire.checked import Record
 
 MAX_TIES = 1_000_000  # distinct events with one time that are remembered, to tell a repeated row from its twin
 _ENCODER = msgspec.json.Encoder()

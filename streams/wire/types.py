@@ -14,10 +14,12 @@ MAX_KIND_BYTES = 128
 MAX_NESTING = 16  # levels inside `features` or `filter`
 MAX_VALUES = 16_384  # feature values in one record, or ids in one list of a request
 MAX_FUTURE_MS = 86_400_000  # covers a clock set to the wrong time zone
+FRAME_BYTES = {b"\0": 5, b"\1": 17}  # by its first byte, the length of a Schema Registry's id or GUID in a record
 
 Cause = Literal[
     "empty",
     "not_json",
+    "bad_schema",
     "too_large",
     "too_deep",
     "unknown_type",
@@ -52,8 +54,13 @@ class WireSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True
     """Where producers keep each field. A dot goes into an object, and in a list the first name present wins."""
 
     user: Annotated[Paths, Meta(description="The field that holds the user's id")] = "user"
-    item: Annotated[Paths, Meta(description="The field that holds the item's id")] = "item"
+    item: Annotated[
+        Paths, Meta(description="The field that holds the item's id. `lines[].sku` makes an event of each line")
+    ] = "item"
     kind: Annotated[Paths, Meta(description="The field that holds the kind of event")] = "kind"
+    default_kind: Annotated[
+        str, Meta(pattern=r"^\w[\w -]{0,31}$", description="The kind of an event that does not say")
+    ] = "click"
     ts: Annotated[Paths, Meta(description="The field that holds the time")] = "ts"
     id: Annotated[Paths, Meta(description='The field that identifies an event across retries; "" for none')] = "id"
     value: Annotated[

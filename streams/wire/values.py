@@ -146,23 +146,23 @@ def rename_key(value: object) -> str:
     return f"{code[1]}.{code[2]}".removesuffix(".") if (code := KIND_CODE.fullmatch(kind)) else kind
 
 
-def kind_text(value: object, renames: Mapping[str, str]) -> str:
+def kind_text(value: object, renames: Mapping[str, str], default: str) -> str:
     """`renames` is keyed by `rename_key`."""
     if value is None:
-        return "click"
+        return default
     kind = renames.get(rename_key(value)) if renames and isinstance(value, str | int | float) else None
     if kind is None:
         if not isinstance(value, str):
             raise BadRecord("wrong_type", f"`kind` must be text, or be named in `fields.kinds`; it is {shown(value)}")
         kind = plain_kind(value)
-    return clean_text(kind, "kind", "wrong_type", MAX_KIND_BYTES) or "click"
+    return clean_text(kind, "kind", "wrong_type", MAX_KIND_BYTES) or default
 
 
-def kind_column(column: list[Any], renames: Mapping[str, str], faults: Faults) -> list[str]:
+def kind_column(column: list[Any], renames: Mapping[str, str], default: str, faults: Faults) -> list[str]:
     with suppress(TypeError, BadRecord):  # there are few kinds, so check each once
-        kinds = {value: kind_text(value, renames) for value in set(column)}
+        kinds = {value: kind_text(value, renames, default) for value in set(column)}
         return list(map(kinds.__getitem__, column))
-    return each(column, lambda value: kind_text(value, renames), "", faults)
+    return each(column, lambda value: kind_text(value, renames, default), "", faults)
 
 
 def finite_number(value: object) -> float | None:

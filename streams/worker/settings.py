@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from freshrecall.models.settings import ModelSettings, Profile
 from freshrecall.state.storage.backup_settings import BackupSettings
+from freshrecall.streams.intake.formats import Formats
 from freshrecall.streams.kafka.settings import KafkaSettings
 from freshrecall.streams.milvus.settings import MilvusSettings
 from freshrecall.streams.wire.types import WireSettings
@@ -40,6 +41,8 @@ class Configuration(Protocol):
     def model(self) -> ModelSettings: ...
     @property
     def fields(self) -> WireSettings: ...
+    @property
+    def formats(self) -> Formats: ...
     @property
     def kafka(self) -> KafkaSettings: ...
     @property

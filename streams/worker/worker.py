@@ -106,7 +106,7 @@ class Worker:
         try:
             with ExitStack() as parts:
                 try:
-                    intake = IntakeLink(self.kafka, self.settings.fields, self.topics, self.note_dead_letters)
+                    intake = IntakeLink(self.kafka, self.settings.formats, self.topics, self.note_dead_letters)
                     parts.callback(intake.close, INTAKE_EXIT_SECONDS)
                     # This imports numba, which takes a second. The probes answer meanwhile.
                     from freshrecall.streams.worker.runner import Runner

@@ -3,9 +3,12 @@ import json
 from confluent_kafka import Message
 
 from freshrecall.streams.intake import packing
+from freshrecall.streams.intake.formats import Formats
 from freshrecall.streams.intake.merge import PartitionBuffer, release
+from freshrecall.streams.intake.reading import BatchReader
 from freshrecall.streams.journal.entries import decode, take_new
-from freshrecall.streams.wire.decoder import Decoder
+from freshrecall.streams.kafka.settings import KafkaSettings
+from freshrecall.streams.kafka.topics import topic_names
 from tests.support.faults import swelling_items
 
 
@@ -16,8 +19,9 @@ def packed(records):
         place = {"topic": "catalog", "partition": time % 2, "offset": time, "timestamp": (1, time)}
         buffers[time % 2].add([Message(value=json.dumps(record).encode(), **place)])
     batches, values, refused = list(release(buffers)), [], []
+    reader = BatchReader(Formats(), topic_names(KafkaSettings(topics={"catalog": "catalog"})))
     while batches:
-        block = packing.pack(batches.pop(0), Decoder(), 10**12, "w", len(values) + 1, False)
+        block = packing.pack(batches.pop(0), reader, 10**12, "w", len(values) + 1, False)
         values, refused, batches = [*values, block.value], refused + block.refused, block.rest + batches
     return values, refused
 

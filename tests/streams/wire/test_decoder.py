@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from freshrecall.models.records import NO_TIME, Events, Forget, ItemRecord, Request, UserRecord
-from freshrecall.streams.wire.decoder import Decoder, Record
+from freshrecall.streams.wire.checked import Record
+from freshrecall.streams.wire.decoder import Decoder
 from freshrecall.streams.wire.encoder import messages
 from freshrecall.streams.wire.types import CAUSES, BadRecord, WireSettings
 
