@@ -17,7 +17,7 @@ from benchmarks.results import Results
 from benchmarks.workload import Size
 from tests.support.broker import Broker, missing_tool
 
-DEFAULT = ["kernels", "filters", "fm", "baselines", "backlog", "live", "interfaces", "library", "commands"]
+DEFAULT = ["kernels", "filters", "fm", "baselines", "backlog", "formats", "live", "interfaces", "library", "commands"]
 ROOT = Path(__file__).parents[1]
 
 

@@ -123,11 +123,11 @@ def as_json(events, ts=None):
     return [(user, encode({"user": user, "item": item, "kind": kind, "ts": ts})) for user, item, kind, ts in rows]
 
 
-def produce(deployment, shop, count):
+def produce(deployment, shop, count, write=as_json):
     """Puts the shop's next events, and its new items, on a deployment's topics."""
     producer, topic = deployment.producer(linger_ms=20, compression_type="lz4"), deployment.topic("events")
     for size in blocks(count, 40_000):
-        for key, value in as_json(shop.events(size), now_ms()):
+        for key, value in write(shop.events(size), now_ms()):
             producer.produce(topic, value, key)
         deployment.send(msgspec.to_builtins(shop.arrivals()), "catalog", "item", producer)
 

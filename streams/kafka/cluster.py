@@ -109,7 +109,8 @@ class Cluster:
             except KafkaException:
                 self._admin.poll(0)
             error = self._last_error
-            remedy = error and REMEDIES.get(error.code())
+            # With TLS 1.3 a broker refuses a certificate after the handshake, which passes for a broken connection.
+            remedy = error and REMEDIES.get(KafkaError._SSL if "SSL alert" in error.str() else error.code())
             if remedy or time.monotonic() > deadline:
                 raise (FreshrecallError if remedy else KafkaAway)(
                     f"Cannot connect to Kafka at {self.settings.brokers}: {error.str() if error else 'no answer'}. "

@@ -45,7 +45,8 @@ class _LogRelay(logging.Handler):
     """Passes on aiokafka's errors as warnings, since it tries again, less those about brokers that are away."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        if not any(isinstance(value, ConnectionError | TimeoutError) for value in record.args or ()):
+        away = ConnectionError | KafkaConnectionError | TimeoutError
+        if not any(isinstance(value, away) for value in record.args or ()):
             ConsumerThread.logger.warning("on the requests topic: %s", record.getMessage())
 
 

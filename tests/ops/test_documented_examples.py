@@ -1,10 +1,12 @@
 import json
 import re
+import tomllib
 from pathlib import Path
 
 import pytest
 
 from freshrecall.ops.config.settings import read_toml, settings_from
+from freshrecall.streams.kafka.topics import topic_names
 from freshrecall.streams.wire.decoder import Decoder
 from freshrecall.streams.wire.types import CAUSES
 from tests.support.examples import code_blocks
@@ -39,3 +41,9 @@ def test_the_producers_page_shows_records_that_are_accepted_and_every_cause(tmp_
     assert (decoded.records[-1].users, decoded.records[-1].kinds) == ([str(json.loads(lines[-1])["userId"])], ["view"])
     causes = (ROOT / "docs/producers.md").read_text().partition("| Cause |")[2]
     assert set(re.findall(r"^\| `(\w+)`", causes, re.MULTILINE)) == set(CAUSES)
+
+
+def test_the_kafka_pages_settings_are_accepted():
+    whole, *parts = (settings_from(tomllib.loads(text)) for text in blocks("docs/kafka.md", "toml"))
+    assert whole.formats.fields_of("shop.orders.eu", topic_names(whole.kafka)).default_kind == "purchase"
+    assert parts[-1].kafka.properties["compression.type"] == "zstd"
