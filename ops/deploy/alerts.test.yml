@@ -214,6 +214,7 @@ tests:
       - { series: 'freshrecall_http_request_duration_seconds_count{job="healthy", instance="b", route="post_events", code="200"}', values: 0+100x20 }
       - { series: 'freshrecall_http_request_duration_seconds_count{job="healthy", instance="b", route="post_events", code="503"}', values: 0x20 }
       - { series: 'freshrecall_http_request_duration_seconds_count{job="healthy", instance="b", route="readyz", code="503"}', values: 0+10x20 }
+      - { series: 'freshrecall_http_request_duration_seconds_count{job="healthy", instance="b", route="lag", code="503"}', values: 0+10x20 }
     alert_rule_test:
       - { alertname: FreshrecallHttpErrors, eval_time: 4m, exp_alerts: [] }
       - alertname: FreshrecallHttpErrors

@@ -76,7 +76,7 @@ class Emitter:
         self._unacknowledged: deque[Delivery] = deque()
         self._unsettled: deque[Delivery] = deque()
         self._watched: dict[str, Delivery] = {}  # by user, the last delivery, until it is settled
-        self._blocks: deque[tuple[int, int]] = deque()  # the position and records of each of those blocks
+        self._blocks: deque[tuple[int, int]] = deque()  # the position and records of each block that is not settled
         self._in_flight = 0  # users in deliveries that are not settled
 
     def note(self, position: int, block: Block, mine: bool) -> None:

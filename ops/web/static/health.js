@@ -11,10 +11,10 @@ export const STAGES = {
   transaction: { name: "an open transaction", tone: "brown", advice: "A producer's open transaction holds records back. End it, or wait for its timeout." },
   unassigned: { name: "no owner", tone: "red", advice: "The consumer group has given this worker no partition. If that lasts, look for a foreign consumer in the group." },
   intake: { name: "intake", tone: "blue", usual: true, advice: "Records wait to join the journal. Look for too few in-sync replicas, or a quota, on the journal and dead letters." },
-  learning: { name: "learning", tone: "violet", usual: true, advice: "The engine has not applied them. If it stays at one journal offset across a restart, skip that entry." },
-  lists: { name: "lists", tone: "orange", usual: true, advice: "They are learned, but their users' lists are not delivered. Look for too few in-sync replicas, or a quota, on the candidates topics." },
-  commit: { name: "commit", tone: "cyan", usual: true, advice: "Their lists are delivered, but their offsets are not committed. Check the group's coordinator." },
-  other_worker: { name: "another worker", tone: "grey", advice: "They are in partitions that this worker does not own. Look at their owner." },
+  learning: { name: "learning", tone: "violet", usual: true, advice: "Records wait for the engine. If it stays at one journal offset across a restart, skip that entry." },
+  lists: { name: "lists", tone: "orange", usual: true, advice: "Records are learned, but their users' lists are not delivered. Look for too few in-sync replicas, or a quota, on the candidates topics." },
+  commit: { name: "commit", tone: "cyan", usual: true, advice: "Lists are delivered, but the records' offsets are not committed. Check the group's coordinator." },
+  other_worker: { name: "another worker", tone: "grey", advice: "Records wait in partitions that this worker does not own. Look at their owner." },
 };
 
 export const healthOf = (workers) => workers.map(({ health }) => health).filter(Boolean);

@@ -154,9 +154,9 @@ def test_a_candidate_can_be_followed_while_the_list_changes(page, site, way):
         expect(page.locator("#history .item").first).to_be_visible()
         expect(links.first).not_to_have_text(links.first.text_content())  # it does change when it is left alone
         if way == "keyboard":
-            page.locator("#list-extent button").focus()
-            while not page.locator("#candidates .item a:focus").count():
-                page.keyboard.press("Shift+Tab")
+            page.locator("#list-title").click()  # the keyboard goes on from here
+            page.mouse.move(0, 0)
+            wait_for(lambda: page.keyboard.press("Tab") or links.and_(page.locator(":focus")).count(), "a candidate")
         else:
             page.locator("#candidates").hover()
             links.first.hover()
