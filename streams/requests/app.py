@@ -54,7 +54,8 @@ def make_app(kafka: KafkaSettings, data_dir: Path, host: str, port: int) -> Any:
 
 
 def add_agent(app: Any, topic: str, responder: Responder) -> Callable[[], Any]:
-    """Adds the agent and a timer that commits its answered requests. Gives the timer's function.
+    """Adds the agent and a timer that commits its answered requests. Gives the timer's function, which tells
+    whether it succeeded.
 
     Faust's own acknowledgements are off, as they stall on the gaps in offsets that transactions leave.
     """
@@ -66,10 +67,11 @@ def add_agent(app: Any, topic: str, responder: Responder) -> Callable[[], Any]:
             arrived = int((message.timestamp or 0) * 1000)
             await responder.put(RequestMessage(message.partition, message.offset, message.key, message.value, arrived))
 
-    async def commit() -> None:
+    async def commit() -> bool:
         due = {partition: offset for partition, offset in responder.done.items() if committed.get(partition) != offset}
-        if due and await app.consumer.commit_topic(topic, due):
+        if succeeded := not due or await app.consumer.commit_topic(topic, due):
             committed.update(due)
+        return succeeded
 
     app.agent(app.topic(topic, key_serializer="raw", value_serializer="raw", allow_empty=True, acks=False))(
         answer_requests
@@ -128,6 +130,9 @@ async def _run_agent(app: Any, worker: Worker) -> None:
                 deadline = time.monotonic() + DRAIN_SECONDS
                 await _until(lambda: responder.idle or time.monotonic() > deadline)
                 await commit()
+            elif not error:
+                answering.cancel()
+                await _take_back(responder, commit)
             await app.stop()
     except TimeoutError:
         if not worker.stopping:  # it may still hold partitions, whose requests nobody would answer
@@ -136,6 +141,14 @@ async def _run_agent(app: Any, worker: Worker) -> None:
     starting.cancel()
     pause = time.monotonic() + RETRY_SECONDS
     await _until(lambda: worker.stopping or time.monotonic() > pause)
+
+
+async def _take_back(responder: Responder, commit: Callable[[], Any]) -> None:
+    """The topic was made again. The old one's offsets may have been committed to it, which would pass over requests."""
+    responder.done = dict.fromkeys(responder.done, 0)
+    deadline = time.monotonic() + DRAIN_SECONDS
+    while not await commit() and time.monotonic() < deadline:
+        await asyncio.sleep(POLL_SECONDS)
 
 
 async def _until(condition: Callable[[], bool]) -> None:
