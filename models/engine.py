@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from itertools import compress
 from struct import pack_into
 
@@ -44,10 +45,11 @@ from freshrecall.models.store.retries import RetryWindow
 from freshrecall.models.store.shared import TICK, Store
 from freshrecall.models.store.titles import Matches, search_step, title_of
 from freshrecall.models.store.visits import KINDS
-from freshrecall.models.training.examples import example_buffer
+from freshrecall.models.training.examples import Examples, example_buffer
 from freshrecall.models.training.kinds import Kinds
 from freshrecall.models.training.observe import event_run, observe
 from freshrecall.models.training.sampling import sampler
+from freshrecall.state.jit.threads import threads
 from freshrecall.state.tables.arrays import Array, Arrays
 from freshrecall.state.tables.history import unpack
 from freshrecall.state.tables.inventory import Inventory, digest_of, owner_of
@@ -55,6 +57,7 @@ from freshrecall.state.tables.ragged import read_row
 
 _SETTINGS, _PROFILE, _REQUEST = ModelSettings(), Profile(), Request()
 _FORGOTTEN_KEPT = 65_536
+_WORTH_THREADS = 64  # examples. Fewer are learned before another thread has woken
 
 
 class HistoryEntry(Struct):
@@ -119,6 +122,8 @@ class Engine:
         self.also_forgotten: dict[str, list[str]] = {}  # by the id of a recent `forget`, those merged with it
         self._retriever = Retriever(store, self._catalogue, channels, self.blend)
         self._vectors = {channel.name: channel for channel in channels if isinstance(channel, VectorChannel)}
+        slowest_first = sorted(channels, key=lambda channel: channel.name not in self._vectors)
+        self._learners = [*(channel.learn for channel in slowest_first), self.blend.user.learn]
 
     # Records
 
@@ -185,14 +190,16 @@ class Engine:
         while True:
             at, written = observe(store.tables, self.sampler, run, self._examples, visit, at, size, hurried)
             if written:
-                examples = self._examples.first(written)
-                for channel in self.channels.values():
-                    channel.learn(examples)
-                self.blend.user.learn(examples)
+                self._teach(self._examples.first(written))
             if at == size:
                 return
             self.blend_trainer.learn_visit()
             self._retriever.sample_visit(self.blend_trainer, int(run.users[at]), int(run.ms[at]), hurried)
+
+    def _teach(self, examples: Examples) -> None:
+        """Each learner writes only its own arrays, so their order and their threads change nothing."""
+        jobs = [partial(learn, examples) for learn in self._learners]
+        threads.run(jobs, alone=len(examples.rows) < _WORTH_THREADS)
 
     def _advance(self, records: int) -> None:
         self.store.advance(records)
@@ -208,6 +215,10 @@ class Engine:
     def lists(self, users: Sequence[str], profile: Profile = _PROFILE, now: int | None = None) -> list[CandidateList]:
         """A list for each user."""
         return self._retriever.for_users(users, profile, self._now(now))
+
+    def json_lists(self, users: Sequence[str], profile: Profile, now: int, seq: int) -> list[bytes]:
+        """The same lists as JSON, with this `seq`."""
+        return self._retriever.json_for_users(users, profile, now, seq)
 
     def answer(
         self, requests: Sequence[Request], profile: Profile = _PROFILE, now: int | None = None, *, counted: bool = True
@@ -398,6 +409,7 @@ class Engine:
         tiny.answer([Request(user="a"), Request(items=["new 31"], filter={"a": 30})])
         tiny.answer([Request(items=["new 31"], channels=[name]) for name in tiny.channels])
         tiny.similar("new 31")
+        tiny.json_lists(["a"], _PROFILE, 0, 0)
         tiny.store.users.compact(always=True)
         for channel in tiny.vector_channels:
             tiny.search(channel, tiny.query_vector(channel, _REQUEST), 1)

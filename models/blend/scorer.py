@@ -23,7 +23,8 @@ from freshrecall.models.nn.linalg import softmax
 from freshrecall.models.nn.network import Activations, Scorer, new_scorer, scorer_forward
 from freshrecall.models.pool.candidates import Pool
 from freshrecall.models.store.shared import Store
-from freshrecall.state.jit.kernel import kernel, pinned
+from freshrecall.state.jit.kernel import kernel
+from freshrecall.state.jit.steps import Bound
 from freshrecall.state.tables.arrays import Array, record
 from freshrecall.state.tables.inventory import Inventory
 
@@ -31,7 +32,6 @@ _PROGRESS = record(groups="i8", steps="i8")  # of its training: ever made, and t
 _STEPS_AFTER_CHANGE = 100  # a ranker with new inputs counts these as taken, so that its first steps keep what it knew
 
 
-@pinned
 @kernel
 def _score(scorer: Scorer, scaling: Scaling, queries: Array, raw: Array, layers: Activations, scores: Array) -> None:
     size = queries[0].size
@@ -74,9 +74,9 @@ class Ranker:
         if self.carried_over:
             self.progress["steps"] = min(store.clock["steps"], _STEPS_AFTER_CHANGE)
 
-    def score(self, pool: Pool, raw: Array, layers: Activations, scores: Array) -> None:
-        """Writes each candidate's probability, over the pool."""
-        _score(self.served, self.scaling, pool.query, raw, layers, scores)
+    def scoring(self, pool: Pool, raw: Array, layers: Activations, scores: Array) -> Bound:
+        """The step that writes each candidate's probability, over the pool."""
+        return Bound(_score, self.served, self.scaling, pool.query, raw, layers, scores)
 
     def _weights(self) -> dict[str, Array]:
         return {

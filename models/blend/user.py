@@ -11,6 +11,7 @@ from freshrecall.models.training.examples import Examples
 from freshrecall.models.training.recency import within_session
 from freshrecall.state.jit.kernel import f32, kernel, pinned
 from freshrecall.state.jit.simd import prefetch
+from freshrecall.state.jit.steps import Bound
 from freshrecall.state.tables.arrays import Array, record
 
 USER = "user"  # the owner of these inputs
@@ -47,7 +48,6 @@ def _learn(habits: Array, first_clicks: Array, rows: Array) -> None:
         habit.age += (np.log2(f32(row.ms - first.ms + _MIN_AGE_MS)) - habit.age) / habit.weight
 
 
-@pinned
 @kernel
 def _describe(habits: Array, queries: Array, ages: Array, inputs: Array) -> None:
     query = queries[0]
@@ -68,5 +68,5 @@ class UserInputs:
     def learn(self, examples: Examples) -> None:
         _learn(self._habits, self._first_clicks, examples.rows)
 
-    def describe(self, pool: Pool, inputs: Array) -> None:
-        _describe(self._habits, pool.query, pool.ages, inputs)
+    def describing(self, pool: Pool, inputs: Array) -> Bound:
+        return Bound(_describe, self._habits, pool.query, pool.ages, inputs)

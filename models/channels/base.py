@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, get_type_hints
 
 from freshrecall.models.channels.config import ChannelConfig
-from freshrecall.models.channels.search import Search
+from freshrecall.models.channels.search import ChannelError, Search
 from freshrecall.models.channels.setup import ChannelSetup
 from freshrecall.models.store.features import ParsedFeatures
 from freshrecall.models.training.examples import Examples
+from freshrecall.state.jit.steps import Step
 from freshrecall.state.tables.arrays import Array
 
 
@@ -22,14 +25,22 @@ class Input(NamedTuple):
     parts: tuple[str, ...] = ()  # if it is several numbers of one kind, their names
 
 
+class ChannelSteps(NamedTuple):
+    """A channel's part in a list."""
+
+    propose: Sequence[Step]  # these are run with the count
+    describe: Sequence[Step]
+    embed: Sequence[Step] = ()  # of a channel with vectors: writes the query's to `search.scratch.vector`
+
+
 class Channel(ABC):
     """Learns from examples, proposes candidates, and describes every candidate to the blend.
 
     Two rules keep every worker's copy the same:
 
-    - Only `learn` and the hooks below `describe` change the channel, and all that they change is in arrays from the
+    - Only `learn` and the hooks below `steps` change the channel, and all that they change is in arrays from the
       `ChannelSetup`. `learn` reads only the examples, the catalogue's features and those arrays. Its result must not
-      depend on how examples are cut into calls.
+      depend on how examples are cut into calls. Other channels may be learning in other threads.
     - `propose` and `describe` write only to their `Search`. Several threads may be in them at once.
     """
 
@@ -63,9 +74,13 @@ class Channel(ABC):
     def propose(self, search: Search, count: int) -> None:  # noqa: B027
         """Offers its `count` best items. It is called before every `describe`, if need be with a count of 0."""
 
-    @abstractmethod
     def describe(self, search: Search) -> None:
         """Gives its own score and its inputs for every candidate in the pool, whoever proposed it."""
+        raise ChannelError(f"The channel {self.name} has neither `describe` nor `steps`")
+
+    def steps(self, search: Search) -> ChannelSteps:
+        """Called once for each thread. A compiled channel binds its kernels here, in place of the two methods above."""
+        return ChannelSteps([partial(self.propose, search)], [lambda _: self.describe(search)])
 
     def turned_on(self) -> None:  # noqa: B027
         """Called once, when the channel starts empty. The store may hold items already."""

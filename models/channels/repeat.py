@@ -13,14 +13,15 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from freshrecall.models.channels.base import Channel, Input
+from freshrecall.models.channels.base import Channel, ChannelSteps, Input
 from freshrecall.models.channels.config import Proposals, ProposerConfig, Weight
 from freshrecall.models.channels.search import Search
 from freshrecall.models.pool.candidates import MAX_HISTORY, Inlet, Pool, offer
 from freshrecall.models.store.visits import VISIT_DECAY, weight_of
 from freshrecall.models.training.examples import Examples
-from freshrecall.state.jit.kernel import f32, inlined, kernel, pinned
+from freshrecall.state.jit.kernel import f32, inlined, kernel
 from freshrecall.state.jit.simd import LANES, prefetch
+from freshrecall.state.jit.steps import Bound
 from freshrecall.state.tables.arrays import Array, record, zeros
 from freshrecall.state.tables.history import MUTED, is_tied, item_of, level_of, seconds_of
 
@@ -77,7 +78,6 @@ def _read_repeats(own: OwnItems, pool: Pool) -> None:
             facts.gap = max(seconds_of(pool.history[at]) - repeat.first_seconds, 0) / (repeat.count - 1)
 
 
-@pinned
 @kernel
 def _propose(rows: Array, habit_weight: float, own: OwnItems, inlet: Inlet, count: int) -> None:
     pool, query = inlet.pool, inlet.pool.query[0]
@@ -93,7 +93,6 @@ def _propose(rows: Array, habit_weight: float, own: OwnItems, inlet: Inlet, coun
     offer(inlet, own.items, own.scores, query.length, count)
 
 
-@pinned
 @kernel
 def _describe(own: OwnItems, pool: Pool, inputs: Array, scores: Array) -> None:
     query = pool.query[0]
@@ -135,8 +134,8 @@ class Repeat(Channel):
         positions = zeros(self.store.items.capacity, np.int16)
         return OwnItems(positions, zeros(room, np.int32), zeros(room), zeros(room, _OWN))
 
-    def propose(self, search: Search, count: int) -> None:
-        _propose(self.store.tables.items, self.config.habit_weight, search.scratch, search.inlet, count)
-
-    def describe(self, search: Search) -> None:
-        _describe(search.scratch, search.pool, search.inputs, search.scores)
+    def steps(self, search: Search) -> ChannelSteps:
+        return ChannelSteps(
+            [Bound(_propose, self.store.tables.items, float(self.config.habit_weight), search.scratch, search.inlet)],
+            [Bound(_describe, search.scratch, search.pool, search.inputs, search.scores)],
+        )

@@ -11,7 +11,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from freshrecall.models.channels.base import Channel, Input
+from freshrecall.models.channels.base import Channel, ChannelSteps, Input
 from freshrecall.models.channels.config import Fraction, Power, Proposals, ProposerConfig, Weight
 from freshrecall.models.channels.search import Search
 from freshrecall.models.channels.setup import ChannelSetup
@@ -23,6 +23,7 @@ from freshrecall.models.training.examples import Examples
 from freshrecall.models.training.recency import even_out
 from freshrecall.state.jit.kernel import f32, inlined, kernel, pinned
 from freshrecall.state.jit.simd import prefetch
+from freshrecall.state.jit.steps import Bound
 from freshrecall.state.tables.arrays import Array, record, zeros
 from freshrecall.state.tables.history import item_of
 from freshrecall.state.tables.ragged import Ragged, row_of
@@ -122,7 +123,6 @@ def _collect_votes(postings: Postings, votes: Votes, pool: Pool, nearest: Array)
         items.scores[at] = items.sums[at].by_distance / popularity
 
 
-@pinned
 @kernel
 def _propose(postings: Postings, votes: Votes, inlet: Inlet, count: int) -> None:
     pool, items = inlet.pool, votes.items
@@ -133,7 +133,6 @@ def _propose(postings: Postings, votes: Votes, inlet: Inlet, count: int) -> None
         pool.because[slot] = pool.because[slot] or items.origins[items.entry[pool.items[slot]]]
 
 
-@pinned
 @kernel
 def _describe(items: Accumulator, pool: Pool, inputs: Array, scores: Array) -> None:
     for slot in range(pool.query[0].size):
@@ -163,11 +162,11 @@ class UserCF(Channel):
             weights=np.tile(config.seed_decay ** np.arange(config.seeds, dtype=np.float32), (2, 1)),
         )
 
-    def propose(self, search: Search, count: int) -> None:
-        _propose(self.postings, search.scratch, search.inlet, count)
-
-    def describe(self, search: Search) -> None:
-        _describe(search.scratch.items, search.pool, search.inputs, search.scores)
+    def steps(self, search: Search) -> ChannelSteps:
+        return ChannelSteps(
+            [Bound(_propose, self.postings, search.scratch, search.inlet)],
+            [Bound(_describe, search.scratch.items, search.pool, search.inputs, search.scores)],
+        )
 
     def drop_users(self, dropped: Array) -> None:
         rings = self.postings.users[: self.store.items.used()]

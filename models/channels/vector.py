@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -12,18 +13,19 @@ from freshrecall.models.ann.changes import ChangeFeed
 from freshrecall.models.ann.index import Index, new_index
 from freshrecall.models.ann.scan import Scan, new_scan, scan_index
 from freshrecall.models.ann.updates import index_writer, k_means_step, next_cell, remove_vectors
-from freshrecall.models.channels.base import Channel, Input
+from freshrecall.models.channels.base import Channel, ChannelSteps, Input
 from freshrecall.models.channels.config import Proposals, ProposerConfig
 from freshrecall.models.channels.search import Search
 from freshrecall.models.channels.setup import ChannelSetup
 from freshrecall.models.nn.embeddings import WIDTH, prefetch_vector
 from freshrecall.models.nn.linalg import dot
-from freshrecall.models.pool.candidates import Inlet, Pool, best_eligible, best_score, pool_best
+from freshrecall.models.pool.candidates import POOL_SIZE, Inlet, Pool, best_eligible, best_score, pool_best
 from freshrecall.models.pool.eligibility import Eligibility
 from freshrecall.models.store.features import ParsedFeatures
 from freshrecall.models.store.shared import TICK
 from freshrecall.state.jit.kernel import inlined, kernel, pinned
 from freshrecall.state.jit.simd import prefetch
+from freshrecall.state.jit.steps import Bound, Step
 from freshrecall.state.tables.arrays import Array, zeros
 from freshrecall.state.tables.bitmaps import has_bit, list_bits
 
@@ -95,11 +97,10 @@ def find_nearest(index: Index, scan: Scan, vector: Array, inlet: Inlet, budget: 
         budget *= _DEEPENING
 
 
-@pinned
 @kernel
-def _offer_nearest(index: Index, scan: Scan, vector: Array, inlet: Inlet, budget: int, count: int) -> None:
-    """`budget` is for a thorough search. In a blend, other channels make up for what a quicker one misses."""
-    budget = budget if inlet.pool.query[0].thorough else min(budget, count * _BLENDED_SCAN_PER_PROPOSAL)
+def _offer_nearest(index: Index, scan: Scan, vector: Array, inlet: Inlet, budgets: Array, count: int) -> None:
+    """`budgets` are for a thorough search. In a blend, other channels make up for what a quicker one misses."""
+    budget = budgets[count] if inlet.pool.query[0].thorough else min(budgets[count], count * _BLENDED_SCAN_PER_PROPOSAL)
     pool_best(inlet, find_nearest(index, scan, vector, inlet, budget, count), count)
 
 
@@ -117,9 +118,6 @@ def describe_products(vectors: Array, vector: Array, pool: Pool, inputs: Array, 
         inputs[slot].score, inputs[slot].behind_best = scores[slot], scores[slot] - best
 
 
-_describe = pinned(describe_products)
-
-
 class VectorChannel(Channel):
     """Keeps the index, searches it and describes candidates. A subclass says what the vectors are."""
 
@@ -131,44 +129,47 @@ class VectorChannel(Channel):
         self.index = new_index(self.store, setup.stored_name("index"))
         self.writer = index_writer(self.index, self.store.items.used())
         self.changes = ChangeFeed(self.store, self.writer)
+        self.budgets = self.scan_budgets(np.arange(POOL_SIZE + 1))
 
     @abstractmethod
     def refresh(self, items: Array) -> None:
         """Recomputes these items' vectors, and sets them in the index. `items` is of int32."""
 
     @abstractmethod
-    def embed_query(self, search: Search) -> None:
-        """Writes the query's vector to `search.scratch.vector`."""
+    def embedding(self, search: Search) -> Step:
+        """The step that writes the query's vector to `search.scratch.vector`."""
 
     def features_changed(self, items: Array) -> None:
         self.refresh(items)
 
     def new_model_scratch(self) -> Any:
-        """What `embed_query` needs."""
+        """What `embedding` needs."""
         return None
 
-    def scan_budget(self, count: int) -> int:
-        """How many vectors a thorough search scans for the best `count`."""
-        return count * min(2 * count + _MIN_SCAN_PER_PROPOSAL, _MAX_SCAN_PER_PROPOSAL)
+    def scan_budgets(self, counts: Array) -> Array:
+        """How many vectors a thorough search scans for each number of best ones."""
+        return counts * np.minimum(2 * counts + _MIN_SCAN_PER_PROPOSAL, _MAX_SCAN_PER_PROPOSAL)  # type: ignore[no-any-return]
 
     def new_scratch(self) -> VectorScratch:
         return VectorScratch(zeros(WIDTH), new_scan(self.index), self.new_model_scratch())
 
-    def propose(self, search: Search, count: int) -> None:
-        self.embed_query(search)
-        vector, scan, _ = search.scratch
-        _offer_nearest(self.index, scan, vector, search.inlet, self.scan_budget(count), count)
+    def steps(self, search: Search) -> ChannelSteps:
+        (vector, scan, _), embed = search.scratch, self.embedding(search)
+        offer = Bound(_offer_nearest, self.index, scan, vector, search.inlet, self.budgets)
+        describe = Bound(self.describing(), self.index.vectors, vector, search.pool, search.inputs, search.scores)
+        return ChannelSteps([embed, offer], [describe], [embed])
 
-    def describe(self, search: Search) -> None:
-        _describe(self.index.vectors, search.scratch.vector, search.pool, search.inputs, search.scores)
+    def describing(self) -> Callable[[Array, Array, Pool, Array, Array], None]:
+        """The kernel that fills `inputs`."""
+        return describe_products
 
     def nearest(self, search: Search, vector: Array, k: int, offered: Array, exact: bool) -> tuple[Array, Array]:
         """The rows and scores of the best items among those flagged in `offered`."""
         if exact:
             rows = np.flatnonzero(self.index.places["slot"][: len(offered)])
         else:
-            scan = search.scratch.scan
-            rows = scan.items[: _scan_index(self.index, scan, vector, self.scan_budget(max(k, self.proposals)))]
+            scan, (budget,) = search.scratch.scan, self.scan_budgets(np.array([max(k, self.proposals)]))
+            rows = scan.items[: _scan_index(self.index, scan, vector, budget)]
         rows = rows[offered[rows]]
         scores = self.index.vectors[rows] @ vector
         best = np.argsort(-scores, kind="stable")[:k]

@@ -109,7 +109,6 @@ def bar(eligibility: Eligibility, items: Array) -> None:
         mark(eligibility, item, BARRED)
 
 
-@pinned
 @kernel
 def all_eligible(eligibility: Eligibility, top_item: int, most: int, out: Array) -> int:
     """Writes the first `most` eligible items up to row `top_item`. Returns how many. It may read every row."""

@@ -11,9 +11,11 @@ from freshrecall.models.store.shared import RECENT_SECONDS, USER, Tables
 from freshrecall.models.store.visits import CLICKED, enter_positive
 from freshrecall.models.training.timeline import next_visit_ms, usual_pause_ms
 from freshrecall.state.jit.kernel import inlined, kernel, pinned
-from freshrecall.state.tables.arrays import Array, zeros
+from freshrecall.state.tables.arrays import Array, record, zeros
 from freshrecall.state.tables.history import copy_newest, is_tied, position
 from freshrecall.state.tables.ragged import Ragged, row_of, single_row
+
+ASKED = record(now="i8", only_seen="?")
 
 
 class Visitor(NamedTuple):
@@ -43,7 +45,7 @@ def _copy_user(pool: Pool, tables: Tables, user: int, with_repeats: bool) -> Non
 
 
 @kernel
-def _begin(pool: Pool, eligibility: Eligibility, tables: Tables, last_ms: int, now: int, only_seen: bool) -> int:
+def _begin(pool: Pool, eligibility: Eligibility, tables: Tables, last_ms: int, now: int, only_seen: bool) -> None:
     query = pool.query[0]
     history = pool.history[: query.length]
     has_baskets = query.length > query.visits or (query.length > 0 and is_tied(history[-1]))
@@ -53,15 +55,13 @@ def _begin(pool: Pool, eligibility: Eligibility, tables: Tables, last_ms: int, n
     query.depth, query.ties = copy_newest(history, then // 1000, RECENT_SECONDS, pool.seeds, pool.ages)
     query.now, query.size, query.unseen, query.newest = now, 0, 0, pool.seeds[0] if query.depth else 0
     query.idle = max(then - last_ms, 0) / 1000 if query.length else 0
-    return int(query.depth)
 
 
-@pinned
 @kernel
-def begin_query(pool: Pool, eligibility: Eligibility, tables: Tables, user: int, now: int, only_seen: bool) -> int:
-    """Starts an empty pool for a user, or for nobody if 0. Returns the number of seeds."""
-    _copy_user(pool, tables, user, only_seen or eligibility.rules[0].any_repeats)
-    return _begin(pool, eligibility, tables, tables.users[user].ms, now, only_seen)
+def begin_query(pool: Pool, eligibility: Eligibility, tables: Tables, asked: Array, user: int) -> None:
+    """Starts an empty pool for a user, or for nobody if 0. `asked` is of ASKED."""
+    _copy_user(pool, tables, user, asked[0].only_seen or eligibility.rules[0].any_repeats)
+    _begin(pool, eligibility, tables, tables.users[user].ms, asked[0].now, asked[0].only_seen)
 
 
 @pinned
@@ -76,7 +76,7 @@ def begin_query_with(
     user: int,
     now: int,
     only_seen: bool,
-) -> int:
+) -> None:
     """Likewise, as if the user had just clicked these items at the site's usual pace.
 
     The first `ordered` are a visit each, and the rest are one more.
@@ -91,4 +91,4 @@ def begin_query_with(
             ms = max(now - (last_visit - n) * pause, who.ms + 1)
         enter_positive(seen, repeats, who, 0, position(row_of(seen, 0), item), item, CLICKED, ms)
     query.length, query.repeats, query.visits = seen.spans[0].size, repeats.spans[0].size, who.visits
-    return _begin(pool, eligibility, tables, who.ms, now, only_seen)
+    _begin(pool, eligibility, tables, who.ms, now, only_seen)

@@ -17,7 +17,7 @@ from freshrecall.state.tables.arrays import Array, zeros
 from freshrecall.state.tables.history import MUTED, item_of, level_of
 from freshrecall.state.tables.ragged import row_of
 
-MIN_DISLIKES = 2  # in a category, before it is thinned
+_MIN_DISLIKES = 2  # in a category, before it is thinned
 _NEWEST = 64  # dislikes, and likewise positives, that count
 _MAX_CATEGORIES = 128
 _THINNING_POWER = 3
@@ -71,11 +71,12 @@ def _count_opinions(dislikes: Dislikes, listing: Listing, disliked: Array, histo
     return count
 
 
-@pinned
 @kernel
 def thin_disliked(dislikes: Dislikes, tables: Tables, listing: Listing, pool: Pool, scores: Array) -> None:
     """Scales a candidate by `((liked + 1) / (liked + disliked)) ** 3`, for the worst of its categories."""
     query, name, mass = pool.query[0], listing.draft[0].category, f32(TINY)
+    if tables.disliked.spans[query.user].size < _MIN_DISLIKES:
+        return
     count = _count_opinions(dislikes, listing, row_of(tables.disliked, query.user), pool.history[: query.length])
     for slot in range(query.size):
         left = f32(1)
@@ -89,16 +90,14 @@ def thin_disliked(dislikes: Dislikes, tables: Tables, listing: Listing, pool: Po
         scores[slot] /= mass
 
 
-@pinned
 @kernel
-def hold_back_pushed(tables: Tables, eligibility: Eligibility, scores: Array) -> None:
-    for item in tables.suspects:
+def hold_back_pushed(tables: Tables, eligibility: Eligibility, scores: Array, row: int) -> None:
+    for item in tables.suspects if tables.suspects[0] else tables.suspects[:0]:
         slot = slot_of(eligibility, item)
         if item and is_pooled(slot) and is_pushed(tables.clock[0], tables.items[item]):
-            scores[slot] *= _HELD_BACK
+            scores[row, slot] *= _HELD_BACK
 
 
-@pinned
 @kernel
 def lean_to_trending(pool: Pool, training: Array, shares: Array, scores: Array) -> None:
     """For a first visit: the fewer of them its ranker has trained on, the more plain popularity decides."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrecall.models.nn.top_k import argsort_descending, top_k
-from freshrecall.models.pool.candidates import NEW_ITEM, POOL_ROOM, Pool
+from freshrecall.models.pool.candidates import MAX_CHANNELS, NEW_ITEM, POOL_ROOM, Pool
 from freshrecall.models.pool.eligibility import BARRED, Eligibility, is_pooled, mark, slot_of
 from freshrecall.models.records import MAX_K
 from freshrecall.models.store.shared import Store
@@ -21,11 +21,13 @@ _MAX_CATEGORIES = 8  # of one item, that count
 SCORE_PLACES = 7  # scores are rounded, which keeps JSON short
 _SCORE_STEPS = 10.0**SCORE_PLACES
 
+QUOTA = record(source="i8", places="i8")  # `source` is a channel's number
 _DRAFT = record(
     k="i8",
     max_per_category="i8",  # 0 for no limit
     category="u8",  # the facet name of the feature that holds it
     start="i8",  # of this list, in the entries
+    quotas="i8",  # how many there are
     size="i8",
     serial="i8",  # counts lists
 )
@@ -45,6 +47,7 @@ class Listing(NamedTuple):
     """One thread's scratch."""
 
     draft: Array
+    quotas: Array
     entries: Entries
     facets: Ragged  # the store's
     categories: Array  # a hash table of those in the list
@@ -57,7 +60,9 @@ class Listing(NamedTuple):
 def new_listing(store: Store) -> Listing:
     entries = Entries(*(zeros(MAX_ENTRIES, dtype) for dtype in (np.intp, np.intp, np.int64, np.float64)))
     by_slot = (zeros(POOL_ROOM, dtype) for dtype in (np.bool_, np.int32, np.float32, np.int32))
-    return Listing(zeros(1, _DRAFT), entries, store.facets, zeros(_CATEGORY_SLOTS, _CATEGORY), *by_slot)
+    return Listing(
+        zeros(1, _DRAFT), zeros(MAX_CHANNELS, QUOTA), entries, store.facets, zeros(_CATEGORY_SLOTS, _CATEGORY), *by_slot
+    )
 
 
 @kernel
@@ -133,14 +138,13 @@ def _shortlist(listing: Listing, size: int, scores: Array) -> int:
     return count
 
 
-@pinned
 @kernel
-def choose(listing: Listing, pool: Pool, scores: Array, quotas: Array, k: int, start: int) -> int:
-    """Writes a list from entry `start`, in the order of `scores`. Returns its length."""
-    draft, size, entries = listing.draft[0], pool.query[0].size, listing.entries
-    draft.k, draft.start, draft.size, draft.serial = k, start, 0, draft.serial + 1
+def choose(listing: Listing, pool: Pool, rows_of_scores: Array, row: int) -> None:
+    """Writes the list that the draft asks for, in the order of that row's scores."""
+    draft, size, entries, scores = listing.draft[0], pool.query[0].size, listing.entries, rows_of_scores[row]
+    k, start, draft.size, draft.serial = draft.k, draft.start, 0, draft.serial + 1
     listing.reserved[:size] = False
-    for quota in quotas:
+    for quota in listing.quotas[: draft.quotas]:
         _reserve(listing, pool, scores, quota.source, quota.places)
     if pool.query[0].new_places:
         _reserve(listing, pool, scores, NEW_ITEM, pool.query[0].new_places)
@@ -154,7 +158,6 @@ def choose(listing: Listing, pool: Pool, scores: Array, quotas: Array, k: int, s
             at += 1
     for empty in range(at, start + k):
         _write(entries, empty, 0, 0, 0, 0.0)
-    return int(draft.size)
 
 
 @pinned

@@ -12,9 +12,10 @@ from freshrecall.models.channels.base import Channel
 from freshrecall.models.nn.draws import uniform
 from freshrecall.models.pool.candidates import POOL_SIZE
 from freshrecall.models.records import MAX_K, Relation, Request, RequestError
+from freshrecall.models.retrieval.listing import QUOTA
 from freshrecall.models.retrieval.relations import TOGETHER_BY
 from freshrecall.models.settings import Profile
-from freshrecall.state.jit.kernel import kernel, pinned
+from freshrecall.state.jit.kernel import kernel
 from freshrecall.state.tables.arrays import Array, record
 
 ALONE = 2  # proposals for each place when one channel makes the list, as no other makes up for what its index misses
@@ -26,9 +27,12 @@ _MIN_SHARE = 0.03  # of the pool, for any channel, so that it can show what it f
 _PLANS_KEPT = 4096
 _NEW_PLACES_STREAM = 41
 
-QUOTA = record(source="i8", places="i8")  # `source` is a channel's number
+NO_CHANNEL = -1
 _PART = record(shared="?", least="i8")  # of a channel: whether it has a share of the depth, and its fewest proposals
 _RULES = record(
+    k="i8",
+    alone="i8",  # the number of the channel whose own score orders the list, or NO_CHANNEL for the blend's
+    only_seen="?",
     depth="f8",  # proposals to be shared out
     new_places="f8",  # on average
     seen_last="?",  # the user's own items come from the `repeat` channel alone
@@ -36,15 +40,19 @@ _RULES = record(
 )
 
 
+class Recipe(NamedTuple):
+    """The part of a plan that kernels follow."""
+
+    rules: Array
+    order: Array  # the numbers of the channels that are called, in turn
+    parts: Array  # by channel
+    quotas: Array
+
+
 class Plan(NamedTuple):
     k: int
-    order: tuple[int, ...]  # the numbers of the channels that are called, in turn
-    parts: Array  # by channel
-    rules: Array
-    quotas: Array
-    alone: int | None  # the number of the channel whose own score orders the list; None for the blend's
-    lean_to: int | None  # for similar items: the number of `content`
-    only_seen: bool
+    recipe: Recipe
+    lean_to: int | None = None  # for similar items: the number of `content`
     relation: Relation | None = None
 
 
@@ -61,11 +69,10 @@ class _Asked(NamedTuple):
     relation: Relation | None
 
 
-@pinned
 @kernel
-def allot(rules: Array, parts: Array, shares: Array, queries: Array, eligibility: Array, counts: Array) -> None:
+def allot(recipe: Recipe, shares: Array, queries: Array, eligibility: Array, counts: Array) -> None:
     """Applies a plan to the current query, and writes how many items each channel is to propose."""
-    plan, query, total = rules[0], queries[0], 0.0
+    plan, parts, query, total = recipe.rules[0], recipe.parts, queries[0], 0.0
     for n in range(len(parts)):
         total += shares[n] * parts[n].shared
     for n in range(len(parts)):
@@ -146,8 +153,8 @@ class Planner:
     def _alone(self, channel: Channel, asked: _Asked, profile: Profile) -> Plan:
         number, parts = self._numbers[channel.name], np.zeros(len(self._channels), _PART)
         parts["least"][number] = max(self._enough_alone(asked.k, profile), channel.proposals)
-        rules = np.array([(0, 0, False, True)], _RULES)
-        return Plan(asked.k, (number,), parts, rules, np.empty(0, QUOTA), number, None, False)
+        rules = np.array([(asked.k, number, False, 0, 0, False, True)], _RULES)
+        return Plan(asked.k, Recipe(rules, np.array([number]), parts, np.empty(0, QUOTA)))
 
     def _blended(self, proposers: list[str], alone: int | None, asked: _Asked, profile: Profile) -> Plan:
         k, scale, parts = asked.k, max(asked.k / _USUAL_K, 1), np.zeros(len(self._channels), _PART)
@@ -166,10 +173,13 @@ class Planner:
         # The pool may fill up at the longest lists. `repeat` comes last, and so needs room left for it.
         depth = min((_FALLBACK_ONLY if proposers == [FALLBACK] else _BLENDED) * scale * _USUAL_K, POOL_SIZE - k)
         new_places = k * profile.new_items if alone is None and CONTENT in proposers and not asked.relation else 0
-        rules = np.array([(depth, new_places, REPEAT in proposers, lean_to is not None)], _RULES)
+        ordered_by = NO_CHANNEL if alone is None else alone
+        rules = np.array(
+            [(k, ordered_by, asked.only_seen, depth, new_places, REPEAT in proposers, lean_to is not None)], _RULES
+        )
         order = sorted(range(len(parts)), key=lambda number: self._channels[number].name == REPEAT)
         quotas = np.array(sorted(places.items()), QUOTA)
-        return Plan(k, tuple(order), parts, rules, quotas, alone, lean_to, asked.only_seen, asked.relation)
+        return Plan(k, Recipe(rules, np.array(order), parts, quotas), lean_to, asked.relation)
 
     @staticmethod
     def _enough_alone(k: int, profile: Profile) -> int:

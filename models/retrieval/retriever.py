@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
+from typing import TypeVar
 
 from freshrecall.models.blend.scorer import Blend
 from freshrecall.models.blend.shares import new_share_scratch, update_shares
@@ -13,6 +16,7 @@ from freshrecall.models.channels.vector import VectorChannel
 from freshrecall.models.filters.index import FilterIndex
 from freshrecall.models.records import CandidateList, Request
 from freshrecall.models.retrieval.listing import MAX_ENTRIES
+from freshrecall.models.retrieval.making import EMBED
 from freshrecall.models.retrieval.plan import ALONE, Planner, Plans
 from freshrecall.models.retrieval.rules import request_filter
 from freshrecall.models.retrieval.usage import ListUsage
@@ -20,9 +24,13 @@ from freshrecall.models.retrieval.workspace import Workspace
 from freshrecall.models.settings import Profile
 from freshrecall.models.store.catalogue import Catalogue
 from freshrecall.models.store.shared import Store
+from freshrecall.state.jit.threads import threads
 from freshrecall.state.tables.arrays import Array
 
+T = TypeVar("T")
+
 _PLAIN_REQUEST, _PLAIN_PROFILE = Request(), Profile()
+_MIN_BATCH, _BATCHES_PER_THREAD = 16, 4
 
 
 class Retriever:
@@ -38,20 +46,35 @@ class Retriever:
         self._idle: list[Workspace] = []
 
     def for_users(self, users: Sequence[str], profile: Profile, now: int) -> list[CandidateList]:
-        (known, unknown), space = self.planner.plans(_PLAIN_REQUEST, profile), self._borrow(profile)
-        lists, k, rows = [], known.k, self._store.users.rows(users).tolist()
-        for first in range(0, len(users), MAX_ENTRIES // k):
-            sizes: list[int] = []
-            for at in range(first, min(first + MAX_ENTRIES // k, len(users))):
-                plan = known if space.begin(rows[at], now) else unknown
-                if profile.filter:
-                    space.filter(users[at], now)
-                space.fill_pool(plan)
-                sizes.append(space.choose(plan, len(sizes) * k))
-            self.usage.count(space.listing.entries, len(sizes), k)
-            lists += space.write(users[first : first + len(sizes)], None, sizes, k, now)
-        self._idle.append(space)
-        return lists
+        return self._in_batches(
+            users, profile, now, lambda space, some, sizes: space.write(some, None, sizes.tolist(), profile.k, now)
+        )
+
+    def json_for_users(self, users: Sequence[str], profile: Profile, now: int, seq: int) -> list[bytes]:
+        return self._in_batches(
+            users, profile, now, lambda space, some, sizes: space.write_json(some, sizes, profile.k, seq, now)
+        )
+
+    def _in_batches(
+        self,
+        users: Sequence[str],
+        profile: Profile,
+        now: int,
+        write: Callable[[Workspace, Sequence[str], Array], list[T]],
+    ) -> list[T]:
+        """Batches are small enough for the threads to end together."""
+        plans, rows = self.planner.plans(_PLAIN_REQUEST, profile), self._store.users.rows(users)
+        size = min(max(len(users) // (_BATCHES_PER_THREAD * threads.count), _MIN_BATCH), MAX_ENTRIES // profile.k)
+
+        def make(first: int) -> list[T]:
+            space, some = self._borrow(profile), users[first : first + size]
+            sizes = space.make_lists(plans, some, rows[first : first + size], now)
+            self.usage.count(space.listing.entries, len(sizes), profile.k)
+            lists = write(space, some, sizes)
+            self._idle.append(space)
+            return lists
+
+        return list(chain.from_iterable(threads.run([partial(make, first) for first in range(0, len(users), size)])))
 
     def answer(self, request: Request, profile: Profile, now: int, counted: bool) -> CandidateList:
         return self._answer(self.planner.plans(request, profile), request, profile, now, counted)
@@ -71,11 +94,10 @@ class Retriever:
         self._idle.append(space)
 
     def query_vector(self, channel: VectorChannel, request: Request, now: int) -> Array:
-        space = self._borrow(_PLAIN_PROFILE)
-        search = space.searches[self._channels.index(channel)]
+        space, number = self._borrow(_PLAIN_PROFILE), self._channels.index(channel)
         space.begin_request(request, now)
-        channel.embed_query(search)
-        vector: Array = search.scratch.vector.copy()
+        space.run(number, EMBED)
+        vector: Array = space.searches[number].scratch.vector.copy()
         self._idle.append(space)
         return vector
 
@@ -89,11 +111,10 @@ class Retriever:
 
     def _answer(self, plans: Plans, request: Request, profile: Profile, now: int, counted: bool) -> CandidateList:
         own, space = request_filter(request.filter, self._catalogue.edits), self._borrow(profile)
-        plan = plans.known if space.begin_request(request, now) else plans.unknown
-        space.filter(request.user, now, own)
+        plan = plans.known if space.begin_request(request, now, own) else plans.unknown
         space.fill_pool(plan)
         space.relate(plan)
-        size = space.choose(plan, 0)
+        size = space.choose(plan)
         if counted:
             self.usage.count(space.listing.entries, 1, plan.k)
         (answer,) = space.write([request.user], request.id, [size], plan.k, now)

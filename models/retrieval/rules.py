@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from freshrecall.models.filter_language import (
 )
 from freshrecall.models.filters.index import FilterIndex
 from freshrecall.models.filters.matching import Matcher, Resolved, resolved
+from freshrecall.models.pool.candidates import Pool
 from freshrecall.models.pool.eligibility import Eligibility
 from freshrecall.models.records import ANY_SEQ, Scalar
 from freshrecall.models.store.catalogue import Catalogue
@@ -58,12 +59,24 @@ def request_filter(given: Mapping[str, Any] | None, edits: EditLog) -> list[Cond
 class Filtering:
     """One workspace's. It keeps the last bitmap, which a profile's filter often needs again."""
 
-    def __init__(self, store: Store, catalogue: Catalogue, index: FilterIndex, eligibility: Eligibility) -> None:
+    def __init__(
+        self, store: Store, catalogue: Catalogue, index: FilterIndex, eligibility: Eligibility, pool: Pool
+    ) -> None:
+        self.standing: list[Condition] = []  # the profile's filter, if it has one
+        self.batch: Sequence[str] = ()  # the users whose lists are being made
+        self._query = pool.query
         self._store, self._catalogue, self._matcher = store, catalogue, Matcher(index)
         self._bitmap, self._rules = eligibility.passes_filter, eligibility.rules[0]
         self._last: tuple[Resolved, int, int] | None = None
 
-    def apply(self, conditions: list[Condition], subject: Subject) -> None:
+    def apply_in_batch(self, at: int) -> None:
+        self.apply(self.batch[at])
+
+    def apply(self, name: str | None, own: Sequence[Condition] = ()) -> None:
+        """Holds the current query to its profile's filter and its own. `name` is the user's id."""
+        if not (conditions := [*self.standing, *own]):
+            return
+        subject = Subject(name, *(self._query[field].item() for field in ("user", "newest", "now")))
         look_up, used = partial(self._look_up, subject), self._store.items.used()
         whole: Resolved = ("$and", [resolved(condition, look_up, subject.now) for condition in conditions])
         if (wanted := (whole, self._catalogue.edits.count, used)) != self._last:

@@ -1,16 +1,17 @@
 """A workspace: all that one thread writes to while it makes lists. It only reads the model.
 
-A list is made in four steps: `begin` a query, `fill_pool` from the channels, `choose` the best, and `write` them out.
+It binds the stages of `making.py` to its own scratch. A list is made in four steps: `begin` a query, `fill_pool` from
+the channels, `choose` the best, and `write` them out. `make_lists` takes a batch of users through the first three.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
+from itertools import chain
 
 import numpy as np
 
-from freshrecall.models.blend.scorer import Blend
+from freshrecall.models.blend.scorer import Blend, Ranker
 from freshrecall.models.blend.user import USER
 from freshrecall.models.channel_names import FALLBACK
 from freshrecall.models.channels.base import Channel
@@ -20,31 +21,59 @@ from freshrecall.models.filter_language import Condition, parse_filter
 from freshrecall.models.filters.index import FilterIndex
 from freshrecall.models.kinds import HISTORY_KINDS
 from freshrecall.models.nn.network import activations
-from freshrecall.models.pool.candidates import POOL_ROOM, POOL_SIZE, most_offered, new_inlet, new_pool
-from freshrecall.models.pool.eligibility import all_eligible, bar, new_eligibility
-from freshrecall.models.pool.visitor import begin_query, begin_query_with, new_visitor
+from freshrecall.models.pool.candidates import POOL_ROOM, POOL_SIZE, new_inlet, new_pool
+from freshrecall.models.pool.eligibility import bar, new_eligibility
+from freshrecall.models.pool.visitor import ASKED, begin_query, begin_query_with, new_visitor
 from freshrecall.models.records import CandidateList, Request
 from freshrecall.models.retrieval.adjustments import (
-    MIN_DISLIKES,
     hold_back_pushed,
     lean_to_content,
     lean_to_trending,
     new_dislikes,
     thin_disliked,
 )
-from freshrecall.models.retrieval.listing import SCORE_PLACES, append_fillers, choose, keep_fillers, new_listing
-from freshrecall.models.retrieval.plan import Plan, allot
+from freshrecall.models.retrieval.json_lists import JsonWriter
+from freshrecall.models.retrieval.listing import (
+    MAX_ENTRIES,
+    SCORE_PLACES,
+    choose,
+    new_listing,
+)
+from freshrecall.models.retrieval.making import (
+    BEGIN,
+    CHANNELS,
+    CHOOSE,
+    DESCRIBE,
+    DESCRIBE_USER,
+    FILTER,
+    HOLD_BACK_PUSHED,
+    LEAN_TO_TRENDING,
+    PARTS,
+    SCORE_FIRST,
+    SCORE_RETURNING,
+    THIN_DISLIKED,
+    TOP_UP,
+    Maker,
+    fill_pool,
+    finish_list,
+    is_known,
+    make_lists,
+)
+from freshrecall.models.retrieval.plan import Plan, Plans
 from freshrecall.models.retrieval.relations import relate
-from freshrecall.models.retrieval.rules import Filtering, Subject
+from freshrecall.models.retrieval.rules import Filtering
 from freshrecall.models.retrieval.sources import SourceNames
+from freshrecall.models.retrieval.top_up import TopUp
 from freshrecall.models.settings import Profile
 from freshrecall.models.store.catalogue import Catalogue
 from freshrecall.models.store.facets import facet_name
 from freshrecall.models.store.features import context_rows
 from freshrecall.models.store.shared import SEEN_KEPT, Store
-from freshrecall.state.tables.arrays import zeros
+from freshrecall.state.jit.kernel import pinned
+from freshrecall.state.jit.steps import Bound, Stages, Step
+from freshrecall.state.tables.arrays import Array, zeros
 
-_TRIED_FOR_CATEGORIES = 8192  # a limit per category may leave a list short for good, so the search for more is bounded
+_is_known, _fill_pool, _finish_list = pinned(is_known), pinned(fill_pool), pinned(finish_list)
 
 
 class Workspace:
@@ -55,29 +84,58 @@ class Workspace:
         self.pool, self._eligibility, self.listing = new_pool(), new_eligibility(store), new_listing(store)
         self.inputs = zeros((POOL_ROOM, blend.columns.width))  # to the blend, by slot
         self.scores = zeros((len(channels) + 1, POOL_ROOM))  # a row for each channel, then the blend's
-        self._blend_scores, self._user_inputs = self.scores[-1], blend.columns.view(self.inputs, USER)
-        self._layers = activations(blend.first.served.net, POOL_SIZE)
-        self._filtering = Filtering(store, catalogue, index, self._eligibility)
-        self._standing: list[Condition] = []  # the profile's filter, if it has one
-        self._fillers, self._filler_scores = zeros(most_offered(store), np.int32), zeros(most_offered(store))
+        self.counts = zeros(len(channels), np.int64)  # what each channel was asked for
+        self._blend_scores, self._sizes = self.scores[-1], zeros(MAX_ENTRIES, np.int64)
+        self._filtering = Filtering(store, catalogue, index, self._eligibility, self.pool)
         self._profile: Profile | None = None
-        self._user_features, self._disliked = store.user_tokens.spans["size"], store.tables.disliked.spans["size"]
-        self._visitor, self._dislikes, self._size = new_visitor(self.pool), new_dislikes(), self.pool.query["size"]
-        self._user = self._seeds = 0  # of the current query, as are the next two
-        self.ranker, self.counts = blend.first, zeros(len(channels), np.int64)  # what each channel was asked for
+        self._visitor, self._asked = new_visitor(self.pool), zeros(1, ASKED)
+        self._size, self._seeds = self.pool.query["size"], self.pool.query["depth"]
 
         names, inlet = [channel.name for channel in channels], new_inlet(store, self.pool, self._eligibility)
-        self._source_names, self._fallback = SourceNames(names), names.index(FALLBACK)
+        self._source_names, self._json = SourceNames(names), JsonWriter(store.items.text, names)
         self.searches: list[Search] = []
         for n, channel in enumerate(channels):
-            inputs, floors = (
-                blend.columns.view(self.inputs, channel.name),
-                {one.name: one.floor for one in channel.inputs},
-            )
+            inputs, floors = blend.columns.view(self.inputs, channel.name), {i.name: i.floor for i in channel.inputs}
             self.searches.append(Search(channel.name, inlet._replace(channel=n), inputs, floors, self.scores[n]))
             self.searches[n].scratch = channel.new_scratch()
-        self._propose = [partial(one.propose, search) for one, search in zip(channels, self.searches, strict=True)]
-        self._describe = [partial(one.describe, search) for one, search in zip(channels, self.searches, strict=True)]
+        self._stages = self._bind(fallback := names.index(FALLBACK))
+        self._maker = Maker(
+            stages=self._stages.table,
+            pool=self.pool,
+            eligibility_rules=self._eligibility.rules,
+            draft=self.listing.draft,
+            quotas=self.listing.quotas,
+            counts=self.counts,
+            first_shares=blend.first.shares,
+            returning_shares=blend.returning.shares,
+            user_features=store.user_tokens.spans["size"],
+            fallback=fallback,
+        )
+
+    def _bind(self, fallback: int) -> Stages:
+        blend, tables, pool, eligibility = self._blend, self._store.tables, self.pool, self._eligibility
+        trending, scores = self._channels[fallback], self._blend_scores
+        assert isinstance(trending, Trending)
+        layers = activations(blend.first.served.net, POOL_SIZE)
+        own: dict[int, Step] = {
+            BEGIN: Bound(begin_query, pool, eligibility, tables, self._asked),
+            FILTER: self._filtering.apply_in_batch,
+            DESCRIBE_USER: blend.user.describing(pool, blend.columns.view(self.inputs, USER)),
+            SCORE_FIRST: blend.first.scoring(pool, self.inputs, layers, scores),
+            SCORE_RETURNING: blend.returning.scoring(pool, self.inputs, layers, scores),
+            LEAN_TO_TRENDING: Bound(lean_to_trending, pool, blend.first.progress, self.scores[fallback], scores),
+            HOLD_BACK_PUSHED: Bound(hold_back_pushed, tables, eligibility, self.scores),
+            THIN_DISLIKED: Bound(thin_disliked, new_dislikes(), tables, self.listing, pool, scores),
+            CHOOSE: Bound(choose, self.listing, pool, self.scores),
+            TOP_UP: TopUp(trending, fallback, self.listing, eligibility),
+        }
+        theirs = (channel.steps(search) for channel, search in zip(self._channels, self.searches, strict=True))
+        return Stages([*([own[stage]] for stage in range(CHANNELS)), *chain.from_iterable(theirs)])
+
+    @property
+    def ranker(self) -> Ranker:
+        """That of the current query."""
+        return self._blend.returning if self._seeds.item() else self._blend.first
 
     def set_profile(self, profile: Profile) -> None:
         if profile is not self._profile:
@@ -85,16 +143,25 @@ class Workspace:
             waits = [-1 if wait is None else wait for wait in map(profile.repeat_seconds, HISTORY_KINDS)]
             rules["repeat_seconds"], rules["any_repeats"] = waits, max(waits) >= 0
             rules["catalogued_only"] = profile.catalogued_only
-            self._standing = [parse_filter(profile.filter)] if profile.filter else []
+            self._filtering.standing = [parse_filter(profile.filter)] if profile.filter else []
             rules["rest_after"], rules["rest_seconds"] = profile.rest_after or 0, profile.rest_for
             draft["max_per_category"] = profile.max_per_category or 0
             draft["category"] = facet_name(profile.category_feature)
 
+    def make_lists(self, plans: Plans, users: Sequence[str], rows: Array, now: int) -> Array:
+        """Writes a list for each user into the entries, and gives their lengths. It needs the GIL only to filter."""
+        self._asked[0], self._filtering.batch, sizes = (now, False), users, self._sizes[: len(rows)]
+        recipes, filtered = (plans.known.recipe, plans.unknown.recipe), bool(self._filtering.standing)
+        self._stages.within(make_lists, self._maker, *recipes, rows, filtered, sizes)
+        return sizes
+
     def begin(self, user: int, now: int, only_seen: bool = False) -> bool:
         """Starts a query for a row of the user table. Tells whether anything is known about the user."""
-        return self._known(user, begin_query(self.pool, self._eligibility, self._store.tables, user, now, only_seen))
+        self._asked[0] = now, only_seen
+        self._stages.run(BEGIN, user)
+        return _is_known(self._maker)
 
-    def begin_request(self, request: Request, now: int) -> bool:
+    def begin_request(self, request: Request, now: int, own_filter: Sequence[Condition] = ()) -> bool:
         store, user = self._store, self._store.users.find(request.user) if request.user else 0
         if request.items or request.history:
             known = self._begin_with_items(request, user, now)
@@ -105,33 +172,20 @@ class Workspace:
             known |= bool(self.pool.context[0])
         if request.exclude:
             bar(self._eligibility, store.items.rows(request.exclude))
+        self._filtering.apply(request.user, own_filter)
         return known
 
-    def filter(self, name: str | None, now: int, own: Sequence[Condition] = ()) -> None:
-        """Holds the query to its profile's filter and its own. `name` is the user's id."""
-        if conditions := [*self._standing, *own]:
-            self._filtering.apply(conditions, Subject(name, self._user, self.pool.query["newest"].item(), now))
-
     def fill_pool(self, plan: Plan) -> None:
-        """The channels propose, and then describe. The blend scores, unless one channel is asked alone."""
-        self.ranker = ranker = self._blend.returning if self._seeds else self._blend.first
-        allot(plan.rules, plan.parts, ranker.shares, self.pool.query, self._eligibility.rules, self.counts)
-        counts, propose = self.counts.tolist(), self._propose
-        for n in plan.order:
-            short = n == self._fallback and counts[n] and self._size.item() < plan.k
-            propose[n](max(counts[n], plan.k) if short else counts[n])  # which is cheaper than topping up
-        if plan.alone is not None:
-            self._describe[plan.alone]()
-            return
-        for describe in self._describe:
-            describe()
-        self._blend.user.describe(self.pool, self._user_inputs)
-        ranker.score(self.pool, self.inputs, self._layers, self._blend_scores)
+        self._stages.within(_fill_pool, self._maker, plan.recipe)
+
+    def run(self, channel: int, part: int) -> None:
+        """One of a channel's stages, for the current query."""
+        self._stages.run(CHANNELS + PARTS * channel + part)
 
     def relate(self, plan: Plan) -> None:
         """For the items related to one."""
         size = self._size.item()
-        if plan.relation and size and self._seeds:
+        if plan.relation and size and self._seeds.item():
             own = {channel.name: self.scores[n, :size] for n, channel in enumerate(self._channels)}
             relate(plan.relation, own, self._blend_scores[:size])
         elif plan.lean_to is not None:
@@ -146,23 +200,18 @@ class Workspace:
         slots = {item: slot for slot, item in enumerate(self.pool.items[: self._size.item()].tolist())}
         listed = list(map(slots.get, self.listing.entries.items[:size].tolist()))
         found = {channel.name: list[float | None]([None] * size) for channel in self._channels}
-        for n in plan.order:
-            self._describe[n]()
+        for n in plan.recipe.order.tolist():
+            self.run(n, DESCRIBE)
             scores = self.scores[n, : len(slots)].astype(np.float64).round(SCORE_PLACES).tolist()
             found[self._channels[n].name] = [None if slot is None else scores[slot] for slot in listed]
         return found
 
-    def choose(self, plan: Plan, start: int) -> int:
-        """Writes the list into the entries from `start`, and returns its length."""
-        scores = self._blend_scores if plan.alone is None else self.searches[plan.alone].scores
-        if plan.alone is None and not self._seeds:
-            lean_to_trending(self.pool, self.ranker.progress, self.scores[self._fallback], scores)
-        if plan.alone in (None, self._fallback) and self._store.tables.suspects[0]:
-            hold_back_pushed(self._store.tables, self._eligibility, scores)
-        if plan.alone is None and self._disliked[self._user] >= MIN_DISLIKES:
-            thin_disliked(self._dislikes, self._store.tables, self.listing, self.pool, scores)
-        size = choose(self.listing, self.pool, scores, plan.quotas, plan.k, start)
-        return size if size == plan.k or plan.only_seen else self._top_up(size, plan.k)
+    def choose(self, plan: Plan) -> int:
+        """Writes the list into the entries, and returns its length."""
+        return self._stages.within(_finish_list, self._maker, plan.recipe, 0)
+
+    def write_json(self, users: Sequence[str], sizes: Array, k: int, seq: int, ts: int) -> list[bytes]:
+        return self._json.write(users, self.listing.entries, sizes, k, seq, ts)
 
     def write(
         self, users: Sequence[str | None], request: str | None, sizes: list[int], k: int, ts: int
@@ -186,33 +235,17 @@ class Workspace:
         history, basket = store.items.rows(request.history or []), store.items.rows(request.items or [])
         history, seeds = history[history > 0][-SEEN_KEPT:], basket[basket > 0][-SEEN_KEPT:]
         items, ordered = np.concatenate([history, seeds]), len(history) + len(seeds) * request.ordered
-        count = begin_query_with(
+        begin_query_with(
             self.pool, self._eligibility, store.tables, self._visitor, items, ordered, user, now, request.only_seen
         )
         bar(self._eligibility, basket)
-        return self._known(user, self._keep_newest(len(set(seeds.tolist()))) if request.relation else count)
+        if request.relation:
+            self._keep_newest(len(set(seeds.tolist())))
+        return _is_known(self._maker)
 
-    def _keep_newest(self, count: int) -> int:
-        """Leaves the rest of the history to the eligibility rule alone. Gives the number of seeds."""
+    def _keep_newest(self, count: int) -> None:
+        """Leaves the rest of the history to the eligibility rule alone."""
         query, history = self.pool.query[0], self.pool.history
         history[:count] = history[query["length"] - count : query["length"]]
         query["length"], query["depth"] = count, min(query["depth"], count)
         query["newest"] *= bool(count)
-        return int(query["depth"])
-
-    def _known(self, user: int, seeds: int) -> bool:
-        self._user, self._seeds = user, seeds
-        return bool(seeds or self._user_features[user] or self.pool.context[0])
-
-    def _top_up(self, size: int, k: int) -> int:
-        """Fills a short list with the most popular items of the whole catalogue, while eligible ones remain."""
-        fallback, items, scores = self._channels[self._fallback], self._fillers, self._filler_scores
-        assert isinstance(fallback, Trending)
-        most = _TRIED_FOR_CATEGORIES if self.listing.draft[0]["max_per_category"] else len(items)
-        while size < k:
-            count = all_eligible(self._eligibility, self._store.clock["top_item"], most, items)
-            if not (count := keep_fillers(self.listing, self._eligibility, items, count)):
-                break
-            fallback.score(items, count, scores)
-            size = append_fillers(self.listing, self._eligibility, items, scores, count, 1 << self._fallback)
-        return size

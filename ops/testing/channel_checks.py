@@ -15,6 +15,7 @@ from itertools import pairwise
 import numpy as np
 
 from freshrecall.models.channel_names import FALLBACK
+from freshrecall.models.channels.base import ChannelSteps
 from freshrecall.models.channels.search import Search
 from freshrecall.models.kinds import NOT_POSITIVE
 from freshrecall.models.records import Forget, ItemRecord, Request, Scalar, UserRecord
@@ -112,17 +113,20 @@ def the_state_depends_only_on_the_order_of_records(name: str) -> None:
 def threads_share_no_scratch(name: str) -> None:
     """Another thread makes a whole list between each `propose` and its `describe`."""
     undisturbed, _ = shop_engine(name, count=_EVENTS)
-    engine = engine_with(name, saved=undisturbed.arrays())  # it has no workspace yet, which would bind `describe`
-    channel, users, asking = engine.channels[name], engine.user_ids()[:20], threading.current_thread()
-    expected, describe = undisturbed.lists(users, Profile(channels=(name,))), channel.describe
+    engine = engine_with(name, saved=undisturbed.arrays())  # it has no workspace yet, which would bind the steps
+    channel, users, asking = engine.channels[name], engine.user_ids()[:12], threading.current_thread()
+    expected, steps = undisturbed.lists(users, Profile(channels=(name,))), channel.steps
     with ThreadPoolExecutor(1) as other_thread:
 
-        def describe_late(search: Search) -> None:
+        def interrupt(_: int) -> None:
             if threading.current_thread() is asking:
                 other_thread.submit(ask, engine, "shopper-150").result()
-            describe(search)
 
-        channel.describe = describe_late  # type: ignore[method-assign]
+        def interrupted(search: Search) -> ChannelSteps:
+            own = steps(search)
+            return own._replace(describe=[interrupt, *own.describe])
+
+        channel.steps = interrupted  # type: ignore[method-assign]
         _require(engine.lists(users, Profile(channels=(name,))) == expected, "another thread's list changed this one")
 
 

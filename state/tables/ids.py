@@ -42,6 +42,11 @@ class IdTable:
         self._room = 0  # ids that can be added before the hash table is half full
         self._make_room(_CHUNK)
 
+    @property
+    def text(self) -> Ragged:
+        """Each row's id, in UTF-8."""
+        return self._table.text
+
     def __len__(self) -> int:
         return int(self._top[0] - self._free[0])
 

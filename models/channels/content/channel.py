@@ -12,7 +12,7 @@ import numpy as np
 from msgspec import Meta
 
 from freshrecall.models.ann.updates import IndexWriter, remove_vector, set_vector
-from freshrecall.models.channels.base import Input
+from freshrecall.models.channels.base import ChannelSteps, Input
 from freshrecall.models.channels.config import Fraction, Proposals, Weight
 from freshrecall.models.channels.content.search import (
     UNCLICKED,
@@ -36,9 +36,8 @@ from freshrecall.models.store.features import ParsedFeatures
 from freshrecall.models.store.shared import RECENT
 from freshrecall.models.training.examples import Examples
 from freshrecall.state.jit.kernel import kernel, pinned
+from freshrecall.state.jit.steps import Bound
 from freshrecall.state.tables.arrays import Array, zeros
-
-_set_query = pinned(set_query)
 
 
 class ContentConfig(VectorConfig, frozen=True, kw_only=True):
@@ -121,19 +120,19 @@ class Content(VectorChannel):
     def new_model_scratch(self) -> ContentScratch:
         return new_content_scratch(self.store, self.config.newest_decay)
 
-    def scan_budget(self, count: int) -> int:
+    def scan_budgets(self, counts: Array) -> Array:
         """Features combine freely, so these vectors cluster poorly: beyond a few, each needs a deeper scan."""
-        return count * max(7 * count - 40, 16)
+        return counts * np.maximum(7 * counts - 40, 16)  # type: ignore[no-any-return]
 
-    def embed_query(self, search: Search) -> None:
-        _set_query(self._model, self.index.vectors, search.scratch.model, search.pool, search.scratch.vector)
+    def embedding(self, search: Search) -> Bound:
+        vector, _, scratch = search.scratch
+        return Bound(set_query, self._model, self.index.vectors, scratch, search.pool, vector)
 
-    def propose(self, search: Search, count: int) -> None:
+    def steps(self, search: Search) -> ChannelSteps:
         vector, scan, scratch = search.scratch
-        propose_alike(self._model, self.index, scratch, scan, vector, search.inlet, self.scan_budget(count), count)
-
-    def describe(self, search: Search) -> None:
-        describe_alike(self._model, search.scratch.model, search.inlet, search.inputs, search.scores)
+        propose = Bound(propose_alike, self._model, self.index, scratch, scan, vector, search.inlet, self.budgets)
+        describe = Bound(describe_alike, self._model, scratch, search.inlet, search.inputs, search.scores)
+        return ChannelSteps([propose], [describe], [self.embedding(search)])
 
     def turned_on(self) -> None:
         used = self.store.items.used()

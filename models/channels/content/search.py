@@ -38,7 +38,7 @@ from freshrecall.models.pool.accumulator import Accumulator, accumulator, clear,
 from freshrecall.models.pool.candidates import NEW_ITEM, Inlet, Pool, best_eligible, offer
 from freshrecall.models.store.shared import RECENT, Store, prefetch_tokens
 from freshrecall.models.training.recency import even_out
-from freshrecall.state.jit.kernel import f32, inlined, kernel, pinned
+from freshrecall.state.jit.kernel import f32, inlined, kernel
 from freshrecall.state.jit.simd import prefetch
 from freshrecall.state.tables.arrays import Array, record, zeros
 
@@ -156,7 +156,6 @@ def _offer_shortlist(model: ContentModel, scratch: ContentScratch, inlet: Inlet,
             pool.because[slot] = seed_of_best_token(model.tokens, scratch.taste, item)
 
 
-@pinned
 @kernel
 def propose_alike(
     model: ContentModel,
@@ -165,10 +164,10 @@ def propose_alike(
     scan: Scan,
     vector: Array,
     inlet: Inlet,
-    budget: int,
+    budgets: Array,
     count: int,
 ) -> None:
-    """`budget` is the vectors that a thorough search scans."""
+    """`budgets` are, by count, the vectors that a thorough search scans."""
     query, matches = inlet.pool.query[0], scratch.matches
     if not index.meta[0].members:
         return
@@ -183,7 +182,7 @@ def propose_alike(
     if scratch.supplied.width[0]:
         wanted = _MAX_SHORTLIST if query.thorough else min(wanted * _THOROUGH_SHORTLIST, _MAX_SHORTLIST)
     if query.thorough or scratch.supplied.width[0] or kept < count:
-        budget = max(budget * query.thorough, wanted * _READ_PER_SHORTLISTED)
+        budget = max(budgets[count] * query.thorough, wanted * _READ_PER_SHORTLISTED)
         _shortlist(model, scratch, inlet.items[: find_nearest(index, scan, vector, inlet, budget, wanted)])
     _offer_shortlist(model, scratch, inlet, False, count)
     if _gather(model, scratch, True) < query.new_places:
@@ -193,7 +192,6 @@ def propose_alike(
     _offer_shortlist(model, scratch, inlet, True, query.new_places)
 
 
-@pinned
 @kernel
 def describe_alike(model: ContentModel, scratch: ContentScratch, inlet: Inlet, inputs: Array, scores: Array) -> None:
     """Unless the search is thorough, the channel's own score is 0 for what it did not propose."""

@@ -9,6 +9,7 @@ learn who likes what.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -56,6 +57,7 @@ from freshrecall.models.store.shared import prefetch_tokens
 from freshrecall.models.training.examples import Examples
 from freshrecall.state.jit.kernel import f32, inlined, kernel, long_kernel, pinned
 from freshrecall.state.jit.simd import LANES, load, prefetch, store
+from freshrecall.state.jit.steps import Bound
 from freshrecall.state.tables.arrays import Array, zeros
 
 LINEAR = WIDTH - 1
@@ -201,14 +203,12 @@ def _learn(machine: Machine, buffer: ReplayBuffer, batch: Batch, writer: IndexWr
             _export(machine, buffer, writer, batch.items[0], batch.columns)
 
 
-@pinned
 @kernel
 def _embed_query(machine: Machine, pool: Pool, out: Array) -> None:
     put_query(machine.bags, pool)
     _embed_user(machine, 0, out)
 
 
-@pinned
 @kernel
 def _describe(vectors: Array, vector: Array, pool: Pool, inputs: Array, scores: Array) -> None:
     describe_products(vectors, vector, pool, inputs, scores)
@@ -243,11 +243,11 @@ class FactorisationMachine(VectorChannel):
     def refresh(self, items: Array) -> None:
         _export_from_python(self.machine, self.buffer, self.writer, self.batch.items[0], items)
 
-    def embed_query(self, search: Search) -> None:
-        _embed_query(search.scratch.model, search.pool, search.scratch.vector)
+    def embedding(self, search: Search) -> Bound:
+        return Bound(_embed_query, search.scratch.model, search.pool, search.scratch.vector)
 
-    def describe(self, search: Search) -> None:
-        _describe(self.index.vectors, search.scratch.vector, search.pool, search.inputs, search.scores)
+    def describing(self) -> Callable[[Array, Array, Pool, Array, Array], None]:
+        return _describe
 
     def drop_items(self, dropped: Array) -> None:
         super().drop_items(dropped)

@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from freshrecall.models.channels.base import Channel, Input
+from freshrecall.models.channels.base import Channel, ChannelSteps, Input
 from freshrecall.models.channels.config import FeatureLearningRate, NetworkLearningRate
 from freshrecall.models.channels.factorisation.bags import (
     FIELDS,
@@ -51,6 +51,7 @@ from freshrecall.models.training.recency import in_newest_session
 from freshrecall.models.training.sampling import NEGATIVE_POWER
 from freshrecall.state.jit.kernel import f32, inlined, kernel, long_kernel, pinned
 from freshrecall.state.jit.simd import LANES
+from freshrecall.state.jit.steps import Bound
 from freshrecall.state.tables.arrays import Array, record, zeros
 
 USER, POSITIVE = range(2)  # bags. The negatives follow, and outside training the one item is in `POSITIVE`
@@ -178,7 +179,6 @@ def _learn(model: Rescorer, gradients: Gradients, learning_rate: float, examples
             record_sighting(model.estimates, row.item, row.live_step, ESTIMATOR_RATE)
 
 
-@pinned
 @kernel
 def _describe(model: Rescorer, pool: Pool, inputs: Array, scores: Array) -> None:
     size = pool.query[0].size
@@ -221,5 +221,5 @@ class RescoringChannel(Channel):
     def learn(self, examples: Examples) -> None:
         _learn(self.rescorer, self.gradients, self.config.network_learning_rate, examples)
 
-    def describe(self, search: Search) -> None:
-        _describe(search.scratch, search.pool, search.inputs, search.scores)
+    def steps(self, search: Search) -> ChannelSteps:
+        return ChannelSteps([], [Bound(_describe, search.scratch, search.pool, search.inputs, search.scores)])

@@ -15,7 +15,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from freshrecall.models.channels.base import Channel, Input
+from freshrecall.models.channels.base import Channel, ChannelSteps, Input
 from freshrecall.models.channels.config import Fraction, OtherSessionWeight, Power, Proposals, ProposerConfig, Weight
 from freshrecall.models.channels.itemcf.counts import (
     MAX_NEIGHBOURS,
@@ -37,6 +37,7 @@ from freshrecall.models.channels.search import Search
 from freshrecall.models.channels.setup import ChannelSetup
 from freshrecall.models.store.shared import RECENT, TICK
 from freshrecall.models.training.examples import BASKET_SAMPLE, Examples
+from freshrecall.state.jit.steps import Bound
 from freshrecall.state.tables.arrays import Array, zeros
 from freshrecall.state.tables.ids import EVICTED_SHARE
 from freshrecall.state.tables.ragged import clear_rows
@@ -103,11 +104,11 @@ class ItemCF(Channel):
         history, recent = (back + 1) ** -float(self.config.history_power), self.config.recent_decay**back
         return new_neighbours(self.store.items.capacity, history, recent)
 
-    def propose(self, search: Search, count: int) -> None:
-        offer_neighbours(self.counts, search.scratch, search.inlet, count)
-
-    def describe(self, search: Search) -> None:
-        describe_neighbours(self.counts, search.scratch, search.pool, search.inputs, search.scores)
+    def steps(self, search: Search) -> ChannelSteps:
+        return ChannelSteps(
+            [Bound(offer_neighbours, self.counts, search.scratch, search.inlet)],
+            [Bound(describe_neighbours, self.counts, search.scratch, search.pool, search.inputs, search.scores)],
+        )
 
     def tick(self) -> None:
         """Over the cap, the longest idle items lose their rows."""

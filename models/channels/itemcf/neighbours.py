@@ -10,7 +10,7 @@ from freshrecall.models.channels.itemcf.counts import PAIR, Counts
 from freshrecall.models.pool.accumulator import Accumulator, accumulator, clear, enter
 from freshrecall.models.pool.candidates import Inlet, Pool, best_score, offer
 from freshrecall.models.store.shared import DAY_MS, RECENT, SESSION_SECONDS
-from freshrecall.state.jit.kernel import f32, inlined, kernel, pinned
+from freshrecall.state.jit.kernel import f32, inlined, kernel
 from freshrecall.state.jit.simd import CACHE_LINE, prefetch
 from freshrecall.state.tables.arrays import Array, record, zeros
 from freshrecall.state.tables.history import MUTED, item_of, level_of, seconds_of, visit_start
@@ -127,7 +127,6 @@ def _score(counts: Counts, totals: Accumulator) -> None:
         totals.scores[at] = together * counts.damping[np.uint32(totals.ids[at])]
 
 
-@pinned
 @kernel
 def offer_neighbours(counts: Counts, scratch: Neighbours, inlet: Inlet, count: int) -> None:
     pool, totals = inlet.pool, scratch.totals
@@ -144,7 +143,6 @@ def offer_neighbours(counts: Counts, scratch: Neighbours, inlet: Inlet, count: i
         pool.because[slot] = totals.origins[totals.entry[pool.items[slot]]]
 
 
-@pinned
 @kernel
 def describe_neighbours(counts: Counts, scratch: Neighbours, pool: Pool, inputs: Array, scores: Array) -> None:
     totals, last_size = scratch.totals, scratch.last_size[0]

@@ -28,6 +28,7 @@ from freshrecall.models.nn.network import Activations, activations, network
 from freshrecall.models.training.examples import Examples
 from freshrecall.models.training.recency import DEPTH, weights_table
 from freshrecall.state.jit.kernel import pinned
+from freshrecall.state.jit.steps import Bound
 from freshrecall.state.tables.arrays import Array, zeros
 
 _HIDDEN = 32
@@ -97,9 +98,9 @@ class TowerChannel(VectorChannel):
     def new_model_scratch(self) -> tuple[Activations, Array]:
         return activations(self.towers.net, 1), zeros((2, DEPTH))
 
-    def embed_query(self, search: Search) -> None:
+    def embedding(self, search: Search) -> Bound:
         layers, weights = search.scratch.model
-        embed_user(self.towers, layers, weights, search.pool, search.scratch.vector)
+        return Bound(embed_user, self.towers, layers, weights, search.pool, search.scratch.vector)
 
     def drop_items(self, dropped: Array) -> None:
         super().drop_items(dropped)

@@ -17,7 +17,7 @@ from freshrecall.models.nn.linalg import add_scaled, dot, set_scaled
 from freshrecall.models.nn.network import Activations, Network, forward
 from freshrecall.models.pool.candidates import Pool
 from freshrecall.models.training.recency import DEPTH, even_out, in_newest_session
-from freshrecall.state.jit.kernel import f32, inlined, kernel, pinned
+from freshrecall.state.jit.kernel import f32, inlined, kernel
 from freshrecall.state.jit.simd import LANES, broadcast, fma, load, store
 from freshrecall.state.tables.arrays import Array
 from freshrecall.state.tables.ragged import Ragged, row_of
@@ -105,7 +105,6 @@ def export_items(towers: Towers, writer: IndexWriter, vector: Array, items: Arra
             set_vector(writer, item, vector)
 
 
-@pinned
 @kernel
 def embed_user(towers: Towers, layers: Activations, weights: Array, pool: Pool, out: Array) -> None:
     query = pool.query[0]

@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from freshrecall.models.channels.base import Channel, Input
+from freshrecall.models.channels.base import Channel, ChannelSteps, Input
 from freshrecall.models.channels.config import Proposals, ProposerConfig
 from freshrecall.models.channels.search import Search
 from freshrecall.models.channels.setup import ChannelSetup
@@ -26,12 +26,13 @@ from freshrecall.models.channels.trending.popularity import (
     share_from,
 )
 from freshrecall.models.nn.top_k import top_k
-from freshrecall.models.pool.candidates import Inlet, Pool, most_offered, offer_from_python
+from freshrecall.models.pool.candidates import Inlet, Pool, most_offered, offer
 from freshrecall.models.pool.eligibility import all_eligible
 from freshrecall.models.store.shared import DAY_MS, HOUR_MS
 from freshrecall.models.training.examples import Examples
 from freshrecall.state.jit.kernel import inlined, kernel, pinned
 from freshrecall.state.jit.simd import LANES, broadcast, prefetch, reduce_sum, store
+from freshrecall.state.jit.steps import Bound
 from freshrecall.state.tables.arrays import Array, zeros
 
 _TRAFFIC = HALF_LIVES_MS.index(3 * HOUR_MS)  # the count that tells the blend how busy the site is
@@ -67,10 +68,12 @@ class HotItems(NamedTuple):
     picks: Array
 
 
-class _TrendingScratch:
-    def __init__(self, room: int) -> None:
-        self.hot_scores, self.hot_scored_at = zeros(_MAX_HOT + LANES), (-1, 0)
-        self.items, self.scores, self.counts = zeros(room, np.int32), zeros(room), zeros(LANES)
+class TrendingScratch(NamedTuple):
+    hot_scores: Array
+    scored_at: Array  # the events learned, and the number of hot items, when those were scored
+    items: Array
+    scores: Array
+    counts: Array
 
 
 @inlined
@@ -113,12 +116,12 @@ def _describe_entries(entries: Popularity, pool: Pool, ms: int, step: int, buffe
             inputs[slot].entry_count[k] = buffer[_FIRST_ENTRY_LANE + k]
 
 
-@pinned
 @kernel
 def _describe(
-    model: Popularity, entries: Popularity, pool: Pool, step: int, buffer: Array, inputs: Array, scores: Array
+    model: Popularity, entries: Popularity, pool: Pool, clock: Array, buffer: Array, inputs: Array, scores: Array
 ) -> None:
     query, ms, traffic = pool.query[0], model.rows[ALL].ms, model.rows[ALL].counts[_TRAFFIC]
+    step = clock[0].live_steps
     weights = count_weights(model, ms, step)
     user_idle_ms = 1000.0 * query.idle + MINUTE_MS
     for slot in range(query.size):
@@ -135,10 +138,27 @@ def _describe(
     _describe_entries(entries, pool, ms, step, buffer, inputs)
 
 
-def _others_make_up(search: Search) -> bool:
+@inlined
+def _others_make_up(inlet: Inlet) -> bool:
     """Whether a filter passes too many items to score them all, for a list that other channels fill."""
-    rules, query = search.inlet.eligibility.rules[0], search.pool.query[0]
-    return bool(rules["filtered"] and rules["passing"] > _FEW_PASSING and query["depth"] and not query["thorough"])
+    rules, query = inlet.eligibility.rules[0], inlet.pool.query[0]
+    return bool(rules.filtered and rules.passing > _FEW_PASSING and query.depth > 0 and not query.thorough)
+
+
+@kernel
+def _propose(model: Popularity, hot: Array, clock: Array, scratch: TrendingScratch, inlet: Inlet, count: int) -> None:
+    """Offers hot items, and turns to the whole catalogue only if too few of them are eligible."""
+    if not count:
+        return
+    now, size = clock[0], model.meta[0].hot
+    # The scores hold until the next event, or until an eviction shortens the list.
+    if scratch.scored_at[0] != now.events or scratch.scored_at[1] != size:
+        score_items(model, hot, size, scratch.hot_scores, now.live_steps)
+        scratch.scored_at[0], scratch.scored_at[1] = now.events, size
+    if offer(inlet, hot, scratch.hot_scores, size, count) < min(count, _ENOUGH_HOT) and not _others_make_up(inlet):
+        size = all_eligible(inlet.eligibility, now.top_item, len(scratch.items), scratch.items)
+        score_items(model, scratch.items, size, scratch.scores, now.live_steps)
+        offer(inlet, scratch.items, scratch.scores, size, count)
 
 
 def _in_minutes(half_lives_ms: tuple[int, ...]) -> tuple[str, ...]:
@@ -167,27 +187,23 @@ class Trending(Channel):
             scores=zeros(_MAX_HOT + LANES),
             picks=zeros(_MAX_HOT, np.int32),
         )
-        clock = self.store.tables.clock
-        self._hot_count, self._events, self._step = self.model.meta["hot"], clock["events"], clock["live_steps"]
+        self._hot_count, self._step = self.model.meta["hot"], self.store.tables.clock["live_steps"]
 
     def learn(self, examples: Examples) -> None:
         _learn(self.model, self._entries, self._hot, examples.rows)
 
-    def new_scratch(self) -> _TrendingScratch:
-        return _TrendingScratch(most_offered(self.store))
+    def new_scratch(self) -> TrendingScratch:
+        room = most_offered(self.store)
+        return TrendingScratch(
+            zeros(_MAX_HOT + LANES), np.full(2, -1), zeros(room, np.int32), zeros(room), zeros(LANES)
+        )
 
-    def propose(self, search: Search, count: int) -> None:
-        """Offers hot items, and turns to the whole catalogue only if too few of them are eligible."""
-        short = count and self._offer_hot(search.inlet, search.scratch, count) < min(count, _ENOUGH_HOT)
-        if short and not _others_make_up(search):
-            items, scores = search.scratch.items, search.scratch.scores
-            size = all_eligible(search.inlet.eligibility, self.store.clock["top_item"], len(items), items)
-            self.score(items, size, scores)
-            offer_from_python(search.inlet, items, scores, size, count)
-
-    def describe(self, search: Search) -> None:
-        step, counts = self._step.item(), search.scratch.counts
-        _describe(self.model, self._entries, search.pool, step, counts, search.inputs, search.scores)
+    def steps(self, search: Search) -> ChannelSteps:
+        model, clock, scratch = self.model, self.store.tables.clock, search.scratch
+        describe = Bound(
+            _describe, model, self._entries, search.pool, clock, scratch.counts, search.inputs, search.scores
+        )
+        return ChannelSteps([Bound(_propose, model, self._hot.items, clock, scratch, search.inlet)], [describe])
 
     def score(self, items: Array, size: int, scores: Array) -> None:
         """Writes the probabilities of the first `size` items."""
@@ -198,11 +214,3 @@ class Trending(Channel):
         kept = hot[(hot > 0) & ~dropped[hot]]
         hot[:] = 0
         hot[: len(kept)], self._hot_count[0] = kept, len(kept)
-
-    def _offer_hot(self, inlet: Inlet, scratch: _TrendingScratch, count: int) -> int:
-        # The scores hold until the next event, or until an eviction shortens the list.
-        now = _, size = self._events.item(), self._hot_count.item()
-        if scratch.hot_scored_at != now:
-            self.score(self._hot.items, size, scratch.hot_scores)
-            scratch.hot_scored_at = now
-        return offer_from_python(inlet, self._hot.items, scratch.hot_scores, size, count)
