@@ -1,12 +1,16 @@
 """Several threads make lists from one model."""
 
+import gc
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+from freshrecall.models import engine as engine_module
 from freshrecall.models.channel_names import BUILT_IN
 from freshrecall.models.records import Request
 from freshrecall.models.settings import Profile
-from freshrecall.ops.testing.engines import shop_engine
+from freshrecall.ops.testing.engines import engine_with, feed, mixed_records, shop_engine
+from freshrecall.state.jit.threads import threads
 
 
 def test_threads_get_the_answers_that_one_thread_gets():
@@ -24,9 +28,34 @@ def test_threads_get_the_answers_that_one_thread_gets():
     expected, lists_made = list(map(answers, cases)), engine.stats().lists
     sys.setswitchinterval(1e-5)  # seconds, so that threads take turns within a list
     try:
-        with ThreadPoolExecutor(4) as threads:
-            assert list(threads.map(answers, cases)) == expected
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(answers, cases)) == expected
     finally:
         sys.setswitchinterval(interval)
     assert engine.stats().lists == 2 * lists_made
     assert len(engine._retriever._idle) > 1, "the threads never overlapped"
+
+
+def test_neither_the_state_nor_the_lists_depend_on_the_number_of_threads(monkeypatch):
+    records, found = mixed_records(0, 6000), []
+    monkeypatch.setattr(engine_module, "_WORTH_THREADS", 1)
+    for count in (1, 5):
+        monkeypatch.setattr(threads, "count", count)
+        feed(engine := engine_with(*BUILT_IN), records)
+        found.append(
+            (engine.digest(), engine.lists(engine.user_ids() * 4, Profile(filter={"category": {"$ne": "c1"}})))
+        )
+    assert found[0] == found[1]
+
+
+def test_an_engine_that_has_made_lists_is_freed_without_the_collector():
+    """A worker freezes its objects, so a cycle would keep a replaced model in memory for good."""
+    engine, _ = shop_engine(*BUILT_IN, count=500)
+    engine.lists(engine.user_ids(), Profile(k=1000, filter={"category": "toys"}))
+    store = weakref.ref(engine.store)
+    gc.disable()
+    try:
+        del engine
+        assert store() is None
+    finally:
+        gc.enable()
