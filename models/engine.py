@@ -12,7 +12,7 @@ from itertools import compress
 from struct import pack_into
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import structs
 
 from freshrecall.models.ann.changes import VectorChanges
 from freshrecall.models.blend.scorer import Blend
@@ -34,6 +34,7 @@ from freshrecall.models.records import (
     RequestError,
     UserRecord,
 )
+from freshrecall.models.request_runs import runs_of
 from freshrecall.models.retrieval.retriever import Retriever
 from freshrecall.models.retrieval.rules import EditMark, outdating, request_filter
 from freshrecall.models.settings import ModelSettings, Profile
@@ -49,6 +50,7 @@ from freshrecall.models.training.examples import Examples, example_buffer
 from freshrecall.models.training.kinds import Kinds
 from freshrecall.models.training.observe import event_run, observe
 from freshrecall.models.training.sampling import sampler
+from freshrecall.models.views import EngineStats, HistoryEntry, ItemView
 from freshrecall.state.jit.threads import threads
 from freshrecall.state.tables.arrays import Array, Arrays
 from freshrecall.state.tables.history import unpack
@@ -58,43 +60,6 @@ from freshrecall.state.tables.ragged import read_row
 _SETTINGS, _PROFILE, _REQUEST = ModelSettings(), Profile(), Request()
 _FORGOTTEN_KEPT = 65_536
 _WORTH_THREADS = 64  # examples. Fewer are learned before another thread has woken
-
-
-class HistoryEntry(Struct):
-    item: str
-    kind: str  # one of HISTORY_KINDS, `dislike` or `impression`
-    ts: int
-
-
-class ItemView(Struct):
-    item: str
-    title: str | None
-    features: Features
-    whole: bool
-    catalogued: bool
-    offered: bool
-    hidden: bool
-    deleted: bool
-    expires: int | None
-    clicks: int
-    repeats: int
-
-
-class EngineStats(Struct):
-    seq: int
-    events: int
-    retries: int
-    users: int
-    items: int
-    features: int
-    clock: int
-    evicted_users: int
-    evicted_items: int
-    lists: int
-    fallback_lists: int
-    coverage: float
-    memory: dict[str, int]
-    kinds: dict[str, int]  # events met by this process
 
 
 class Engine:
@@ -224,12 +189,16 @@ class Engine:
         self, requests: Sequence[Request], profile: Profile = _PROFILE, now: int | None = None, *, counted: bool = True
     ) -> list[CandidateList]:
         """Lists that are not `counted` leave `stats` as they are."""
-        for request in requests[1:]:  # so that none is answered if one is refused
-            self.check(request, profile)
-        return [
-            self._retriever.answer(one, profile, self._now(now if one.ts is None else one.ts), counted)
-            for one in requests
-        ]
+        runs, lists = list(runs_of(requests)) if counted and requests[1:] else [[one] for one in requests], []
+        for run in runs[1:]:  # so that none is answered if one is refused
+            self.check(run[0], profile)
+        for run in runs:
+            at = self._now(now if run[0].ts is None else run[0].ts)
+            if run[1:]:
+                lists += self._retriever.answer_run(run, profile, at)
+            else:
+                lists.append(self._retriever.answer(run[0], profile, at, counted))
+        return lists
 
     def check(self, request: Request, profile: Profile = _PROFILE) -> None:
         """Raises the `RequestError` that `answer` would."""

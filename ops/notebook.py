@@ -117,8 +117,6 @@ class Recommender:
         """For many users at once, which is quicker; for all of them if none is named."""
         request, profile = self._request({"items": [], **asking})
         names = self.engine.user_ids() if users is None else [_id(user, "user") for user in many(users)]
-        if request == Request(items=[], k=request.k, ts=request.ts, profile=request.profile):
-            return self.engine.lists(names, replace(profile, k=request.k or profile.k), request.ts)
         return self.engine.answer([replace(request, user=name, items=None) for name in names], profile)
 
     def similar(self, item: Id, **asking: Unpack[Asking]) -> CandidateList:

@@ -15,12 +15,13 @@ from itertools import chain, filterfalse, islice
 
 import numpy as np
 
-from freshrecall.models.engine import Engine, HistoryEntry
+from freshrecall.models.engine import Engine
 from freshrecall.models.evaluation.protocol import Protocol, allows_repeats
 from freshrecall.models.kinds import DISLIKE, SEEN
 from freshrecall.models.records import Events, ItemRecord
 from freshrecall.models.settings import Profile
 from freshrecall.models.store.shared import HOUR_MS
+from freshrecall.models.views import HistoryEntry
 from freshrecall.state.tables.arrays import Array
 from freshrecall.state.tables.ragged import read_row
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from freshrecall.models.channel_names import BLEND, REPEAT
-from freshrecall.models.engine import Engine, HistoryEntry
+from freshrecall.models.engine import Engine
 from freshrecall.models.evaluation.baselines import Baselines
 from freshrecall.models.evaluation.metrics import score_list
 from freshrecall.models.evaluation.protocol import Protocol, allows_repeats
@@ -23,6 +23,7 @@ from freshrecall.models.kinds import IMPRESSION, meaning_of
 from freshrecall.models.records import NO_TIME, CandidateList, Change, Events, ItemRecord, Request
 from freshrecall.models.settings import ModelSettings, Profile
 from freshrecall.models.store.shared import HOUR_MS
+from freshrecall.models.views import HistoryEntry
 
 WHOLE_HISTORY = 1 << 20
 RECENT_MS = HOUR_MS  # a repeat within this time is likely to be the next step from a view to a purchase

@@ -30,7 +30,7 @@ from freshrecall.state.tables.arrays import Array
 T = TypeVar("T")
 
 _PLAIN_REQUEST, _PLAIN_PROFILE = Request(), Profile()
-_MIN_BATCH, _BATCHES_PER_THREAD = 16, 4
+_MIN_BATCH, _BATCHES_PER_THREAD = 8, 4
 
 
 class Retriever:
@@ -45,31 +45,43 @@ class Retriever:
         # There are as many as have ever been in use at once. One whose call failed is not put back.
         self._idle: list[Workspace] = []
 
-    def for_users(self, users: Sequence[str], profile: Profile, now: int) -> list[CandidateList]:
-        return self._in_batches(
-            users, profile, now, lambda space, some, sizes: space.write(some, None, sizes.tolist(), profile.k, now)
-        )
+    def for_users(self, users: Sequence[str], profile: Profile, now: int, k: int | None = None) -> list[CandidateList]:
+        plans = self.planner.plans(Request(k=k), profile)
+
+        def write(space: Workspace, some: Sequence[str], sizes: Array) -> list[CandidateList]:
+            return space.write(some, None, sizes.tolist(), plans.known.k, now)
+
+        return self._in_batches(users, plans, profile, now, write)
 
     def json_for_users(self, users: Sequence[str], profile: Profile, now: int, seq: int) -> list[bytes]:
-        return self._in_batches(
-            users, profile, now, lambda space, some, sizes: space.write_json(some, sizes, profile.k, seq, now)
-        )
+        def write(space: Workspace, some: Sequence[str], sizes: Array) -> list[bytes]:
+            return space.write_json(some, sizes, profile.k, seq, now)
+
+        return self._in_batches(users, self.planner.plans(_PLAIN_REQUEST, profile), profile, now, write)
+
+    def answer_run(self, run: Sequence[Request], profile: Profile, now: int) -> list[CandidateList]:
+        """For one of `runs_of`."""
+        lists = self.for_users([request.user or "" for request in run], profile, now, run[0].k)
+        for request, answer in zip(run, lists, strict=True):
+            answer.request = request.id
+        return lists
 
     def _in_batches(
         self,
         users: Sequence[str],
+        plans: Plans,
         profile: Profile,
         now: int,
         write: Callable[[Workspace, Sequence[str], Array], list[T]],
     ) -> list[T]:
         """Batches are small enough for the threads to end together."""
-        plans, rows = self.planner.plans(_PLAIN_REQUEST, profile), self._store.users.rows(users)
-        size = min(max(len(users) // (_BATCHES_PER_THREAD * threads.count), _MIN_BATCH), MAX_ENTRIES // profile.k)
+        k, rows = plans.known.k, self._store.users.rows(users)
+        size = min(max(len(users) // (_BATCHES_PER_THREAD * threads.count), _MIN_BATCH), MAX_ENTRIES // k)
 
         def make(first: int) -> list[T]:
             space, some = self._borrow(profile), users[first : first + size]
             sizes = space.make_lists(plans, some, rows[first : first + size], now)
-            self.usage.count(space.listing.entries, len(sizes), profile.k)
+            self.usage.count(space.listing.entries, len(sizes), k)
             lists = write(space, some, sizes)
             self._idle.append(space)
             return lists

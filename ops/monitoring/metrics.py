@@ -20,7 +20,7 @@ from freshrecall.streams.wire.types import CAUSES
 from freshrecall.streams.worker.status import Stage
 
 if TYPE_CHECKING:
-    from freshrecall.models.engine import EngineStats
+    from freshrecall.models.views import EngineStats
 
 HTTP_BOUNDS = (0.0005, 0.001, 0.002, 0.0035, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5, 10.0)  # seconds
 

@@ -23,7 +23,7 @@ from freshrecall.streams.kafka.topics import group_id
 from freshrecall.streams.worker.status import NotReadyError, WorkerStatus
 
 if TYPE_CHECKING:
-    from freshrecall.models.engine import EngineStats
+    from freshrecall.models.views import EngineStats
     from freshrecall.streams.worker.worker import Worker
 
 log = logging.getLogger(__name__)

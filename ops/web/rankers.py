@@ -6,6 +6,7 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Callable
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
@@ -24,13 +25,13 @@ from freshrecall.streams.clock import now_ms
 from freshrecall.streams.wire.decoder import JSON_ERRORS, check_record
 from freshrecall.streams.wire.types import BadRecord
 from freshrecall.streams.wire.values import id_text
-from freshrecall.streams.worker.turns import one_turn
+from freshrecall.streams.worker.turns import in_runs, one_turn
 
 if TYPE_CHECKING:
     from freshrecall.models.engine import Engine
     from freshrecall.streams.worker.worker import Worker
 
-ListMaker = Callable[[Request, "Engine"], CandidateList]
+ListMaker = Callable[[list[Request], "Engine"], list[CandidateList]]  # for one of `in_runs`
 
 LIST_COST = 100  # of a list besides its candidates, counted in candidates
 WORK_IN_FLIGHT = 2_500_000  # candidates, in calls for several lists: two of the largest, or many of the usual size
@@ -49,7 +50,7 @@ class RankerRoutes:
     async def get_candidates(self, request: web.Request) -> web.Response:
         _, asked = _from_url(request, "user")
         make = self._list_maker(request, [asked])
-        return json_response(await self._read(lambda engine: make(split_commas(asked, engine), engine)))
+        return json_response(await self._read(lambda engine: make([split_commas(asked, engine)], engine)[0]))
 
     async def similar(self, request: web.Request) -> web.Response:
         item, asked = _from_url(request, "item")
@@ -71,7 +72,7 @@ class RankerRoutes:
                     return asked
 
                 if isinstance(asked := await _from_body(body, admit), Request):
-                    return json_response(await self._read(partial(self._list_maker(request, [asked]), asked)))
+                    return json_response((await self._read(partial(self._list_maker(request, [asked]), [asked])))[0])
                 chunks = self._encoded_lists(self._list_maker(request, asked), asked)
                 if (first := await anext(chunks)).endswith(b"]"):
                     return web.Response(body=first, content_type="application/json")
@@ -81,28 +82,30 @@ class RankerRoutes:
     def _list_maker(self, request: web.Request, requests: list[Request]) -> ListMaker:
         """`only_seen` and `because` both spell out a stored history, so they take the scope that its route does."""
         if "history" in self._guard.scopes_of(request):
-            return self._list
+            return self._lists
         if any(asked.only_seen and asked.user is not None for asked in requests):
             raise forbidden("`only_seen` shows a user's history, so it", ["history"])
-        return self._list_without_history
+        return self._lists_without_history
 
-    def _list_without_history(self, asked: Request, engine: Engine) -> CandidateList:
-        found, given = self._list(asked, engine), {*(asked.history or ()), *(asked.items or ())}
-        found.because = [seed if seed in given else None for seed in found.because]
-        return found
+    def _lists_without_history(self, run: list[Request], engine: Engine) -> list[CandidateList]:
+        lists, given = self._lists(run, engine), {*(run[0].history or ()), *(run[0].items or ())}
+        for found in lists:
+            found.because = [seed if seed in given else None for seed in found.because]
+        return lists
 
-    def _list(self, asked: Request, engine: Engine) -> CandidateList:
-        return self._worker.numbered(engine.answer([asked], self._settings.profile(asked.profile), now_ms()))[0]
+    def _lists(self, run: list[Request], engine: Engine) -> list[CandidateList]:
+        return self._worker.numbered(engine.answer(run, self._settings.profile(run[0].profile), now_ms()))
 
     async def _encoded_lists(self, make: ListMaker, requests: list[Request]) -> AsyncIterator[bytes]:
         """A JSON array in chunks, so that a large one is never whole in memory. Only the last ends with a bracket."""
-        waiting, chunk, checked = deque(requests), bytearray(b"["), False
+        waiting = in_runs(requests, self._settings.all_profiles().values())
+        runs, chunk, checked = len(waiting), bytearray(b"["), False
         while waiting:
-            lists = await self._read(partial(one_turn, make, waiting), begun=len(waiting) < len(requests))
-            chunk += msgspec.json.encode(lists)[1:-1] + b"," * bool(waiting)
+            made = await self._read(partial(one_turn, make, waiting), begun=len(waiting) < runs)
+            chunk += msgspec.json.encode(list(chain.from_iterable(made)))[1:-1] + b"," * bool(waiting)
             if waiting and len(chunk) > CHUNK_BYTES:
                 if not checked:  # once a chunk has gone, no error can be told
-                    await self._check(deque(waiting))
+                    await self._check(deque(run[0] for run in waiting))
                     checked = True
                 yield bytes(chunk)
                 chunk.clear()

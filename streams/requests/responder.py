@@ -6,7 +6,9 @@ import asyncio
 import contextlib
 import logging
 from collections import deque
+from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
@@ -21,7 +23,7 @@ from freshrecall.streams.wire.decoder import Decoder
 from freshrecall.streams.wire.encoder import error_reply
 from freshrecall.streams.wire.types import BadRecord
 from freshrecall.streams.wire.values import id_text
-from freshrecall.streams.worker.turns import one_turn
+from freshrecall.streams.worker.turns import in_runs, one_turn
 from freshrecall.streams.worker.worker import Worker
 
 if TYPE_CHECKING:
@@ -88,9 +90,10 @@ class Responder:
         records = zip(decoded.starts, decoded.records, strict=True)
         requests = {n: record for n, record in records if isinstance(record, Request)}
         outcomes: dict[int, CandidateList | BadRecord] = {n: BadRecord(why, how) for n, why, how in decoded.rejects}
-        waiting, answers = deque(requests.values()), list[CandidateList | BadRecord]()
+        waiting = in_runs(requests.values(), self._worker.settings.all_profiles().values())
+        answers, turn = list[CandidateList | BadRecord](), partial(one_turn, partial(self._lists, now=now), waiting)
         while waiting:
-            answers += await self._worker.read(partial(one_turn, partial(self._list, now=now), waiting), begun=True)
+            answers += chain.from_iterable(await self._worker.read(turn, begun=True))
         outcomes.update(zip(requests, answers, strict=True))
         seq = await self._worker.call(lambda engine: engine.seq)
         for n, message in enumerate(batch):
@@ -102,14 +105,13 @@ class Responder:
             else:
                 self._refuse(message, outcome, acks, seq, now)
 
-    def _list(self, request: Request, engine: Engine, now: int) -> CandidateList | BadRecord:
+    def _lists(self, run: list[Request], engine: Engine, now: int) -> Sequence[CandidateList | BadRecord]:
         try:
-            profile = self._worker.settings.profile(request.profile)
-            return self._worker.numbered(engine.answer([request], profile, now))[0]
+            return self._worker.numbered(engine.answer(run, self._worker.settings.profile(run[0].profile), now))
         except Exception as error:  # if it were raised, this request would stop each worker in turn
             if not isinstance(error, RequestError):
                 log.exception("a request could not be answered")
-            return BadRecord("bad_request", str(error))
+            return [BadRecord("bad_request", str(error))] * len(run)
 
     def _refuse(self, message: RequestMessage, fault: BadRecord, acks: Acks, seq: int, now: int) -> None:
         topics = self._worker.topics

@@ -13,7 +13,6 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from operator import attrgetter
 
 import msgspec
 
@@ -28,6 +27,13 @@ from freshrecall.streams.kafka.producer import Acks, Producer
 from freshrecall.streams.worker.status import Latency
 
 MAX_UNSETTLED_USERS = 20_000
+
+
+class _Listed(msgspec.Struct):
+    items: list[str]
+
+
+_listed = msgspec.json.Decoder(_Listed).decode
 
 
 @dataclass
@@ -46,7 +52,7 @@ class Delivery:
 
     parts: list[OwedLists]
     acks: Acks
-    sent: list[tuple[str, list[str]]] = field(default_factory=list)  # each list's user and items
+    sent: list[tuple[str, bytes]] = field(default_factory=list)  # each list's user and JSON
     queued: float = 0.0  # the monotonic time at which the producer had them all
     acknowledged: float = 0.0  # the monotonic time at which the broker had them all
     overtaken: set[str] = field(default_factory=set)  # users with later events in another worker's blocks
@@ -70,7 +76,6 @@ class Emitter:
         self._filtered = {test.name.partition(".")[0] for test in tests}
         self._filters_read_users = any(test.is_personal for test in tests)
         self._slicer = Slicer(replica.lock, replica.reads)
-        self._encode = msgspec.json.Encoder().encode
         self._queue: deque[OwedLists] = deque()  # in the journal's order
         self._repairs: deque[OwedLists] = deque()  # these go first
         self._unacknowledged: deque[Delivery] = deque()
@@ -156,14 +161,12 @@ class Emitter:
         with self._slicer.holding(len(users)):
             engine, now = self._replica.engine, now_ms()
             known = engine.known_users(users)
-            made = {
-                topic: self._replica.numbered(engine.lists(known, profile, now))
-                for topic, profile in self._profiles.items()
-            }
+            seq = engine.seq + self._replica.seq_shift
+            made = {topic: engine.json_lists(known, profile, now, seq) for topic, profile in self._profiles.items()}
         forgotten = set(users).difference(known)
         for topic, lists in made.items():
-            delivery.sent += zip(known, map(attrgetter("items"), lists), strict=True)
-            self._producer.send_many(topic, known, list(map(self._encode, lists)), delivery.acks)
+            delivery.sent += zip(known, lists, strict=True)
+            self._producer.send_many(topic, known, lists, delivery.acks)
             for user in forgotten:
                 self._producer.send(topic, None, user, delivery.acks)
         delivery.queued = time.monotonic()
@@ -204,7 +207,7 @@ class Emitter:
         stale = delivery.overtaken
         if delivery.withdrawn:
             items = set().union(*delivery.withdrawn)
-            stale |= {user for user, listed in delivery.sent if not items.isdisjoint(listed)}
+            stale |= {user for user, sent in delivery.sent if not items.isdisjoint(_listed(sent).items)}
         for part in delivery.parts:
             self._in_flight -= len(part.users)
             again = []

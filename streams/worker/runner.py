@@ -15,6 +15,7 @@ from msgspec import structs
 from freshrecall.models.channels.registry import with_versions
 from freshrecall.models.engine import Engine
 from freshrecall.state.errors import FreshrecallError
+from freshrecall.state.jit.threads import threads
 from freshrecall.state.storage.backups import Backups
 from freshrecall.state.storage.checkpoints import Checkpoints
 from freshrecall.state.storage.saved import Saved
@@ -58,6 +59,7 @@ class Runner:
 
     def run(self, intake: IntakeLink, parts: ExitStack) -> None:
         """`parts` stops what is started, in the reverse order of its callbacks."""
+        threads.count = self._settings.worker.threads or threads.count
         pipeline = self._assemble(intake, parts)
         try:
             self._serve(pipeline)

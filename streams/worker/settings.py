@@ -7,6 +7,7 @@ from typing import Annotated, Protocol
 from msgspec import Meta, Struct
 
 from freshrecall.models.settings import ModelSettings, Profile
+from freshrecall.state.jit.threads import MAX_THREADS
 from freshrecall.state.storage.backup_settings import BackupSettings
 from freshrecall.streams.intake.formats import Formats
 from freshrecall.streams.kafka.settings import KafkaSettings
@@ -22,6 +23,12 @@ class WorkerSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
         tuple[str, ...],
         Meta(description="URLs of other workers, asked for a snapshot when the journal alone is not enough"),
     ] = ()
+    threads: Annotated[
+        Annotated[int, Meta(ge=1, le=MAX_THREADS)] | None,
+        Meta(
+            description="Threads that learn and make lists. Unset means one for each core, within a container's limit"
+        ),
+    ] = None
     checkpoint_seconds: Annotated[float, Meta(gt=0, le=600, description="Seconds between checkpoints")] = 60.0
     checkpoint_records: Annotated[
         int, Meta(ge=1, description="Checkpoint sooner after this many records, which keeps a restart short")

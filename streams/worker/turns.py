@@ -5,16 +5,20 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
+from freshrecall.models.records import Request
+from freshrecall.models.request_runs import runs_of
+from freshrecall.models.settings import Profile
 from freshrecall.streams.journal.engine_lock import loop_activity
 from freshrecall.streams.worker.status import OverloadedError
 
 T = TypeVar("T")
 
 TURN_SECONDS = 0.002  # of work, after which a large call waits for its next turn
+TURN_CANDIDATES = 1600  # of lists, in that time
 POLL_SECONDS = 0.025  # the longest that the loop works without looking at its sockets
 MAX_WAIT_SECONDS = 1.0  # for a first turn
 LOOP_SHARE = 0.5  # of the time, while learning or lists are behind
@@ -28,6 +32,11 @@ def one_turn(work: Callable[..., T], waiting: deque[Any], *more: Any) -> list[T]
     while waiting and (not done or time.monotonic() < deadline):
         done.append(work(waiting.popleft(), *more))
     return done
+
+
+def in_runs(requests: Iterable[Request], profiles: Iterable[Profile]) -> deque[list[Request]]:
+    """Runs that the engine answers together, each in about a turn."""
+    return deque(runs_of(requests, TURN_CANDIDATES, max(profile.k for profile in profiles)))
 
 
 class Turns:

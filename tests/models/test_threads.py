@@ -1,6 +1,7 @@
 """Several threads make lists from one model."""
 
 import gc
+import random
 import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from freshrecall.models import engine as engine_module
 from freshrecall.models.channel_names import BUILT_IN
 from freshrecall.models.records import Request
+from freshrecall.models.request_runs import runs_of
 from freshrecall.models.settings import Profile
 from freshrecall.ops.testing.engines import engine_with, feed, mixed_records, shop_engine
 from freshrecall.state.jit.threads import threads
@@ -59,3 +61,14 @@ def test_an_engine_that_has_made_lists_is_freed_without_the_collector():
         assert store() is None
     finally:
         gc.enable()
+
+
+def test_requests_that_are_answered_together_get_what_each_would_alone():
+    engine, _ = shop_engine("itemcf", "fm", "repeat")
+    draw, now = random.Random(0), engine.stats().clock
+    ways = [{}] * 6 + [{"k": 7}, {"ts": now + 10**9}, {"exclude": ["x"]}, {"only_seen": True}, {"items": []}]
+    users = [*engine.user_ids(), "nobody"]
+    requests = [Request(id=str(n), user=draw.choice(users), **ways[n // 5 % len(ways)]) for n in range(200)]
+    for profile in (Profile(), Profile(filter={"brand": {"$ne": {"$user": "id"}}}, repeat_after=60)):
+        assert engine.answer(requests, profile) == [engine.answer([one], profile)[0] for one in requests]
+    assert [len(run) for run in runs_of(requests[:41], candidates=600, usual_k=50)] == [12, 12, 6, 5, 5, 1]
