@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -27,10 +28,14 @@ def usable_cores() -> int:
     return min(cores, MAX_THREADS)
 
 
+@cache
+def _helpers(count: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count, "kernels")
+
+
 class Threads:
     def __init__(self) -> None:
         self.count = usable_cores()  # the caller's included
-        self._helpers = ThreadPoolExecutor(MAX_THREADS, "kernels")  # it starts threads only as they are needed
 
     def run(self, jobs: Sequence[Callable[[], T]], alone: bool = False) -> list[T]:
         """Each thread takes the next job, so none waits for a helper that has not been given a core."""
@@ -46,7 +51,7 @@ class Threads:
                     return
                 results[n] = job()
 
-        helpers = [self._helpers.submit(work) for _ in range(min(self.count, len(jobs)) - 1)]
+        helpers = [_helpers(self.count - 1).submit(work) for _ in range(min(self.count, len(jobs)) - 1)]
         try:
             work()
         finally:
