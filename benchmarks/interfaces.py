@@ -69,10 +69,12 @@ def http_rates(bench, worker, shop):
 
 
 def kafka_rates(bench, deployment, worker, shop):
+    producer = deployment.producer(linger_ms=5)  # made once, since a new one takes half a second to get its id
+
     def requests(count):
         records = [{"type": "request", "id": str(n), "user": user} for n, user in enumerate(shop.events(count).users)]
         answered, began = worker.get("/status")["requests"] + count, time.perf_counter()
-        deployment.send(records, "requests")
+        deployment.send(records, "requests", producer=producer)
         wait_for(lambda: worker.get("/status")["requests"] >= answered, "replies", TIMEOUT_SECONDS)
         return time.perf_counter() - began
 
@@ -80,7 +82,7 @@ def kafka_rates(bench, deployment, worker, shop):
         records = msgspec.to_builtins(list(Shop(max(count, 60)).catalogue()))
         for record in records:
             record["item"] += f" of {time.monotonic_ns()}"
-        return timed(deployment.send, records, "catalog", "item") + timed(idle, worker)
+        return timed(deployment.send, records, "catalog", "item", producer) + timed(idle, worker)
 
     with deployed(bench) as unread:
 
@@ -90,7 +92,7 @@ def kafka_rates(bench, deployment, worker, shop):
             return command("send", log, "--again", "--brokers", unread.brokers, "--prefix", unread.prefix)
 
         for name, count, measure in (
-            ("The requests topic", bench.events // 200, requests),
+            ("The requests topic", bench.events // 50, requests),
             ("`send`, a small CSV file, from launch", bench.events // 200, send),
             ("`send`, a large one", bench.events // 2, send),
             ("New items on the catalogue topic, until lag 0", bench.events // 100, catalogue),

@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 CGROUP = Path("/sys/fs/cgroup")
 MAX_THREADS = 64
+MAX_DEFAULT_THREADS = 8  # each holds a workspace, and one thread could not send the lists of more
 
 
 def usable_cores() -> int:
@@ -25,7 +26,7 @@ def usable_cores() -> int:
         with suppress(OSError, ValueError):  # `max` is no limit
             quota, period = map(int, " ".join((CGROUP / name).read_text() for name in files).split())
             cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
-    return min(cores, MAX_THREADS)
+    return cores
 
 
 @cache
@@ -35,7 +36,7 @@ def _helpers(count: int) -> ThreadPoolExecutor:
 
 class Threads:
     def __init__(self) -> None:
-        self.count = usable_cores()  # the caller's included
+        self.count = min(usable_cores(), MAX_DEFAULT_THREADS)  # the caller's included
 
     def run(self, jobs: Sequence[Callable[[], T]], alone: bool = False) -> list[T]:
         """Each thread takes the next job, so none waits for a helper that has not been given a core."""

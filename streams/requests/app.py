@@ -27,6 +27,7 @@ COMMIT_SECONDS = 0.5
 DRAIN_SECONDS = 1.0  # on stopping, for answering the requests in hand
 POLL_SECONDS = 0.02
 REQUEST_SECONDS = 30.0  # for an answer from the broker
+WAITING_FETCHES = 16
 RETRY_SECONDS = 2.0
 STOP_SECONDS = 3.0  # for Faust; the worker stops meanwhile
 
@@ -38,6 +39,7 @@ def make_app(kafka: KafkaSettings, data_dir: Path, host: str, port: int) -> Any:
         broker_session_timeout=kafka.session_timeout,
         broker_request_timeout=max(REQUEST_SECONDS, kafka.session_timeout),
         datadir=data_dir / "faust",
+        stream_buffer_maxsize=WAITING_FETCHES,
         stream_wait_empty=False,
         table_standby_replicas=0,
         topic_allow_declare=False,
@@ -63,9 +65,8 @@ def add_agent(app: Any, topic: str, responder: Responder) -> Callable[[], Any]:
 
     async def answer_requests(stream: Any) -> None:
         async for event in stream.events():
-            message = event.message
-            arrived = int((message.timestamp or 0) * 1000)
-            await responder.put(RequestMessage(message.partition, message.offset, message.key, message.value, arrived))
+            for one in event.message.value:  # see `faust_driver`
+                await responder.put(RequestMessage(one.partition, one.offset, one.key, one.value, one.timestamp or 0))
 
     async def commit() -> bool:
         due = {partition: offset for partition, offset in responder.done.items() if committed.get(partition) != offset}

@@ -12,11 +12,12 @@ import logging
 import ssl
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import aiokafka.client
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.abc import AbstractTokenProvider
 from aiokafka.errors import KafkaConnectionError, KafkaError
 from aiokafka.helpers import create_ssl_context
@@ -35,6 +36,7 @@ HEARTBEAT_SECONDS = 1.0
 REBALANCE_SECONDS = 20.0
 METADATA_SECONDS = 5.0  # how soon added partitions are found
 FETCH_WAIT_SECONDS = 1.5
+FETCH_RECORDS = 256
 
 # Patch: aiokafka has no setting for this, and would have the broker remake a deleted topic with the broker's defaults.
 # Subscribing by pattern avoids that too, but then fetches the metadata of every topic in the cluster.
@@ -71,6 +73,11 @@ class ConsumerThread(driver.AIOKafkaConsumerThread):  # type: ignore[misc]
             except KafkaConnectionError:  # the worker's watch reports a broker that is away
                 await self.client.stop()
                 await asyncio.sleep(RECONNECT_SECONDS)
+
+    async def getmany(self, active_partitions: Any, timeout: float) -> dict[TopicPartition, list[ConsumerRecord]]:
+        """Faust spends more on a message than a list takes. So a message's value is a whole fetch of its partition."""
+        fetched = await super().getmany(active_partitions, timeout)
+        return {place: [replace(records[-1], key=None, value=records)] for place, records in fetched.items() if records}
 
     async def commit_owned(self, offsets: Mapping[TopicPartition, int]) -> bool:
         """Runs in this thread. A failure is only logged, as the next commit makes up for it."""
@@ -148,6 +155,7 @@ def _new_client(settings: KafkaSettings, conf: Any) -> AIOKafkaConsumer:
         request_timeout_ms=_ms(conf.broker_request_timeout),
         max_poll_interval_ms=_ms(conf.broker_max_poll_interval),
         metadata_max_age_ms=_ms(METADATA_SECONDS),
+        max_poll_records=FETCH_RECORDS,
         fetch_max_wait_ms=_ms(FETCH_WAIT_SECONDS),
         security_protocol=security_protocol(settings),
         ssl_context=tls_context(settings) if uses_tls(settings) else None,

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-BATCH_REQUESTS = 64
+BATCH_REQUESTS = 128
 MAX_WAITING = 1000  # requests taken and not answered, and replies not acknowledged
 GATHER_SECONDS = 0.001  # the wait for more requests, when there are too few for a batch
 

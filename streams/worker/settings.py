@@ -25,9 +25,7 @@ class WorkerSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     ] = ()
     threads: Annotated[
         Annotated[int, Meta(ge=1, le=MAX_THREADS)] | None,
-        Meta(
-            description="Threads that learn and make lists. Unset means one for each core, within a container's limit"
-        ),
+        Meta(description="Threads that learn and make lists. Unset is one a core, within a container's limit, up to 8"),
     ] = None
     checkpoint_seconds: Annotated[float, Meta(gt=0, le=600, description="Seconds between checkpoints")] = 60.0
     checkpoint_records: Annotated[

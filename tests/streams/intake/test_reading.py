@@ -2,6 +2,7 @@
 
 import json
 import random
+from decimal import Decimal
 
 import pytest
 from confluent_kafka import Message
@@ -14,6 +15,9 @@ from freshrecall.streams.intake.reading import BatchReader
 from freshrecall.streams.journal.entries import decode, take_new
 from freshrecall.streams.kafka.dead_letters import FIRST_TOPIC
 from freshrecall.streams.kafka.topics import topic_names
+from freshrecall.streams.wire.decoder import Decoder
+from freshrecall.streams.wire.orders import Orders
+from tests.support.registry import avro_record
 from tests.support.shop_schemas import change
 
 NOW = 1_800_000_000_000
@@ -170,3 +174,24 @@ def test_on_our_own_plain_topic_features_leave_a_deletion_as_it_is():
 )
 def test_what_cannot_be_followed_is_refused_with_its_cause(value, key, cause):
     assert cause in catalog(value, key)
+
+
+def test_debezium_in_avro_with_an_avro_key(registry):
+    price = {"type": "bytes", "logicalType": "decimal", "precision": 8, "scale": 2}
+    row = avro_record("Value", nr="int", price=["null", price])
+    envelope = avro_record("Envelope", before=["null", row], after=["null", "Value"], op="string")
+    write = registry.avro_writer("db.products-value", envelope)
+    key = registry.avro_writer("db.products-key", avro_record("Key", nr="int"))({"nr": 7})
+    table = SHOP | {"registry": {"url": registry.url, "properties": {"timeout": 60}}}
+    created = write({"before": None, "after": {"nr": 7, "price": Decimal("4.50")}, "op": "c"})
+    assert catalog(created, key, table=table) == ItemRecord("7", deleted=False, patch={"price": 4.5})
+    assert catalog(write({"before": None, "after": None, "op": "d"}), key, table=table) == GONE
+    assert catalog(None, key, table=table) == GONE
+
+
+def test_over_http_an_order_counts_as_one_record():
+    fields = settings_from(SHOP).topic_fields["shop.orders"]
+    good, bad = ({"visitor": "u", "lines": [{"sku": "a"}, {"sku": last}]} for last in ("b", None))
+    values = [json.dumps(one).encode() for one in (good, bad, {"type": "forget", "user": "v"}, good)]
+    decoded = Orders.marked_in(fields).decode_whole(Decoder(fields), values, NOW)
+    assert (decoded.starts, [reject.position for reject in decoded.rejects]) == ([0, 2, 3], [1])
