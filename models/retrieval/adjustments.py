@@ -90,12 +90,24 @@ def thin_disliked(dislikes: Dislikes, tables: Tables, listing: Listing, pool: Po
         scores[slot] /= mass
 
 
+@inlined
+def _is_pushed_in_pool(tables: Tables, eligibility: Eligibility, item: int) -> bool:
+    return item > 0 and is_pooled(slot_of(eligibility, item)) and is_pushed(tables.clock[0], tables.items[item])
+
+
 @kernel
-def hold_back_pushed(tables: Tables, eligibility: Eligibility, scores: Array, row: int) -> None:
-    for item in tables.suspects if tables.suspects[0] else tables.suspects[:0]:
-        slot = slot_of(eligibility, item)
-        if item and is_pooled(slot) and is_pushed(tables.clock[0], tables.items[item]):
-            scores[row, slot] *= _HELD_BACK
+def hold_back_pushed(tables: Tables, eligibility: Eligibility, pool: Pool, scores: Array, row: int) -> None:
+    """A pushed item can have nearly all of the probability. So it is held back against what the others have."""
+    if not tables.suspects[0]:
+        return
+    total, pushed = f32(TINY), f32(0)
+    for slot in range(pool.query[0].size):
+        total += scores[row, slot]
+    for item in tables.suspects:
+        pushed += scores[row, slot_of(eligibility, item)] if _is_pushed_in_pool(tables, eligibility, item) else 0
+    for item in tables.suspects:
+        if _is_pushed_in_pool(tables, eligibility, item):
+            scores[row, slot_of(eligibility, item)] *= _HELD_BACK * max(1 - pushed / total, 0)
 
 
 @kernel

@@ -124,7 +124,7 @@ class Workspace:
             SCORE_FIRST: blend.first.scoring(pool, self.inputs, layers, scores),
             SCORE_RETURNING: blend.returning.scoring(pool, self.inputs, layers, scores),
             LEAN_TO_TRENDING: Bound(lean_to_trending, pool, blend.first.progress, self.scores[fallback], scores),
-            HOLD_BACK_PUSHED: Bound(hold_back_pushed, tables, eligibility, self.scores),
+            HOLD_BACK_PUSHED: Bound(hold_back_pushed, tables, eligibility, pool, self.scores),
             THIN_DISLIKED: Bound(thin_disliked, new_dislikes(), tables, self.listing, pool, scores),
             CHOOSE: Bound(choose, self.listing, pool, self.scores),
             TOP_UP: TopUp(trending, fallback, self.listing, eligibility),
