@@ -29,7 +29,7 @@ demo: $(VENV)/base.$(LINKED)
 	@$(BIN)/freshrecall demo $(ARGS)
 
 test: $(VENV)/test.$(LINKED)
-	$(BIN)/python -m pytest $(QUICK) $(ARGS)
+	$(BIN)/python -m pytest $(QUICK) $(if $(QUICK),--numprocesses 2 --dist loadfile) $(ARGS)
 
 test-slow: $(VENV)/test.$(LINKED)
 	$(BIN)/python -m pytest -m slow $(ARGS)

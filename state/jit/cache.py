@@ -5,17 +5,19 @@ from __future__ import annotations
 import fcntl
 import hashlib
 import logging
+import os
 import re
 import sys
 import threading
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numba
 from numba.core import caching, event
 
+from freshrecall.state.jit import bounds
 from freshrecall.state.jit.bounds import CHECKED
 from freshrecall.state.jit.precompiled import PRECOMPILED, chosen_level
 
@@ -136,7 +138,7 @@ def _warn_once(message: str) -> None:
 
 
 class _OneProcessCompiles(event.Listener):  # type: ignore[misc]
-    """Extends numba's compiler lock to every process of this install.
+    """Extends numba's compiler lock to every process that shares this one's cache.
 
     The cache is an index and numbered files, which processes that compile side by side could mix up. With the lock,
     the second process also finds what the first has compiled.
@@ -146,15 +148,21 @@ class _OneProcessCompiles(event.Listener):  # type: ignore[misc]
         self._held = threading.local()
 
     def on_start(self, _: object) -> None:
-        files: list[IO[bytes] | None] = vars(self._held).setdefault("files", [])  # the lock is re-entrant
-        files.append(None if files else open(__file__, "rb"))  # noqa: SIM115
-        if files[-1]:
+        files: list[int | None] = vars(self._held).setdefault("files", [])  # the lock is re-entrant
+        files.append(None if files else os.open(self._stands_for_cache(), os.O_RDONLY))
+        if files[-1] is not None:
             fcntl.flock(files[-1], fcntl.LOCK_EX)
 
     def on_end(self, _: object) -> None:
         files = getattr(self._held, "files", None)
-        if files and (file := files.pop()):
-            file.close()
+        if files and (file := files.pop()) is not None:
+            os.close(file)
+
+    @staticmethod
+    def _stands_for_cache() -> str:
+        """Its folder if one is named, and otherwise a file of the install. Checked kernels are cached apart."""
+        named: str = numba.config.CACHE_DIR
+        return named if os.access(named, os.R_OK) else bounds.__file__ if CHECKED else __file__
 
 
 event.register("numba:compiler_lock", _OneProcessCompiles())

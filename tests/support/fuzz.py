@@ -19,11 +19,15 @@ from freshrecall.models.records import MAX_FEATURES, MAX_ID_BYTES, MAX_VECTOR, R
 from freshrecall.models.settings import DEFAULT_CHANNELS, ModelSettings, Profile
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.jit.bounds import CHECKED
+from freshrecall.streams.intake.formats import Formats
 from freshrecall.streams.intake.merge import PartitionBuffer, release
 from freshrecall.streams.intake.packing import MAX_BLOCK_BYTES, pack
+from freshrecall.streams.intake.reading import BatchReader
 from freshrecall.streams.journal import entries as journal
 from freshrecall.streams.journal.header import StateHeader
 from freshrecall.streams.journal.replica import BadEntry, Replica
+from freshrecall.streams.kafka.settings import KafkaSettings
+from freshrecall.streams.kafka.topics import topic_names
 from freshrecall.streams.wire.decoder import Decoder
 from tests.support.faults import costly_items, swelling_items
 
@@ -137,6 +141,7 @@ class Wild(random.Random):
 class Fuzz:
     def __init__(self, seed):
         self.wild, self.decoder, self.outcomes = Wild(seed), Decoder(), Counter()
+        self.reader = BatchReader(Formats(), topic_names(KafkaSettings(topics={"events": "events"})))
         self.replica = Replica(StateHeader(settings=ModelSettings(**CAPS, retry_window=16)))
         self.replica.engine.warm_up()
         self.largest_block, self.slowest = 0, (0.0, "")
@@ -149,7 +154,7 @@ class Fuzz:
         buffer.add([Message(value=value, offset=first + n, **place) for n, value in enumerate(values)])
         batches = list(release([buffer]))
         while batches:
-            packed = pack(batches.pop(0), self.decoder, NOW, "w", 1, self.wild.flag())
+            packed = pack(batches.pop(0), self.reader, NOW, "w", 1, self.wild.flag())
             batches = packed.rest + batches
             self.outcomes["refused records"] += len(packed.refused)
             self.largest_block = max(self.largest_block, len(packed.value))
