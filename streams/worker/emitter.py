@@ -27,6 +27,7 @@ from freshrecall.streams.kafka.producer import Acks, Producer
 from freshrecall.streams.worker.status import Latency
 
 MAX_UNSETTLED_USERS = 20_000
+_SCORES = b',"scores":'  # follows the items. No id holds it, as their quotes are escaped
 
 
 class _Listed(msgspec.Struct):
@@ -52,7 +53,7 @@ class Delivery:
 
     parts: list[OwedLists]
     acks: Acks
-    sent: list[tuple[str, bytes]] = field(default_factory=list)  # each list's user and JSON
+    sent: list[tuple[str, bytes]] = field(default_factory=list)  # each list's user, and its JSON up to the scores
     queued: float = 0.0  # the monotonic time at which the producer had them all
     acknowledged: float = 0.0  # the monotonic time at which the broker had them all
     overtaken: set[str] = field(default_factory=set)  # users with later events in another worker's blocks
@@ -165,7 +166,7 @@ class Emitter:
             made = {topic: engine.json_lists(known, profile, now, seq) for topic, profile in self._profiles.items()}
         forgotten = set(users).difference(known)
         for topic, lists in made.items():
-            delivery.sent += zip(known, lists, strict=True)
+            delivery.sent += zip(known, (one[: one.index(_SCORES)] for one in lists), strict=True)
             self._producer.send_many(topic, known, lists, delivery.acks)
             for user in forgotten:
                 self._producer.send(topic, None, user, delivery.acks)
@@ -207,7 +208,7 @@ class Emitter:
         stale = delivery.overtaken
         if delivery.withdrawn:
             items = set().union(*delivery.withdrawn)
-            stale |= {user for user, sent in delivery.sent if not items.isdisjoint(_listed(sent).items)}
+            stale |= {user for user, sent in delivery.sent if not items.isdisjoint(_listed(sent + b"}").items)}
         for part in delivery.parts:
             self._in_flight -= len(part.users)
             again = []

@@ -25,7 +25,6 @@ LOG_FLOORS = {
     ("any", "online-retail"): (0.278, 0.410),
     ("first", "yoochoose-100k"): (0.217, 0.346),
 }
-QUICK = {("any", "online-retail")}
 # Trending's half-life in hours, and the Recall@20 that the scorecard's own baselines get. They break ties another way.
 BASELINE_RECALLS = {
     ("new", "ml-100k"): (2000, {"popular": 0.1228, "trending": 0.1235}),
@@ -72,9 +71,8 @@ def scorecard(log, task, *replay_flags):
     return json.loads(run(*command, "--", *replay_flags, check=True, timeout=None).stdout)
 
 
-@pytest.mark.parametrize(
-    ("task", "log"), [pytest.param(*case, marks=() if case in QUICK else pytest.mark.slow) for case in LOG_FLOORS]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("task", "log"), list(LOG_FLOORS))
 def test_default_settings_hold_their_recall_on_real_logs(task, log):
     result = scorecard(log, task)
     at_20, at_50 = LOG_FLOORS[task, log]
