@@ -133,6 +133,8 @@ class Layers:
         close = [spelled(name) for name in get_close_matches(plain, known, 1, 0.75)] or elsewhere
         if close:
             return f"{message}; did you mean {' or '.join(f'`{name}`' for name in close)}?"
+        if path[:1] == ["topic_fields"]:
+            message += """ (a topic's name with dots needs quotes, as in [topic_fields."shop.views"])"""
         return f"{message}; choose from {', '.join(known)}" if known else message
 
 

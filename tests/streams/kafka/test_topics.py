@@ -45,6 +45,7 @@ def test_a_variable_takes_a_list():
         ({"kafka": {"topics": {"events": "shop.(views"}}}, "nor a regular expression"),
         ({"kafka": {"topics": {"journal": ["a"]}}}, "must be one name"),
         ({"kafka": {"topics": {"events": ["freshrecall.journal"]}}}, "two roles"),
+        ({"topic_fields": {"shop": {"views": {"user": "visitor"}}}}, "needs quotes"),
         ({"kafka": {"start": "yesterday"}}, "earliest, latest, or a time"),
         ({"kafka": {"topics": {"events": ["views"]}}, "topic_fields": {"veiws": {}}}, "has veiws, but the topics are"),
     ],
