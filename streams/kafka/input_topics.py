@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterable
 from contextlib import closing
 
 from confluent_kafka import OFFSET_END, Consumer, KafkaException, TopicPartition
@@ -23,12 +24,12 @@ class InputTopics:
         self._matched: list[str] = []
         self._listed_at = -LISTING_SECONDS
 
-    def find(self) -> dict[str, Topic]:
-        """Those that exist."""
+    def find(self, also: Iterable[str] = ()) -> dict[str, Topic]:
+        """Those that exist. The topics in `also` are looked for in the same request."""
         if len(self._named) < len(self._topics.inputs) and time.monotonic() - self._listed_at > LISTING_SECONDS:
             self._matched = sorted(filter(self._topics.belongs_to_others, self._cluster.all_topics()))
             self._listed_at = time.monotonic()
-        return self._cluster.describe(dict.fromkeys([*self._named, *self._matched]))
+        return self._cluster.describe(dict.fromkeys([*self._named, *self._matched, *also]))
 
     def commit_start(self) -> None:
         """Puts a new deployment's group where `kafka.start` says, in every topic of events.

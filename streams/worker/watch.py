@@ -99,17 +99,19 @@ class Watch:
         self._ends.append((asked, self.journal_end))
 
     def _measure(self) -> None:
-        asked = time.monotonic()
-        self._check_topics()
-        inputs = self.input_topics = self._finder.find()
-        before, self.absent = self.absent, absent_inputs(self._topics, inputs)
+        asked, topics = time.monotonic(), self._topics
+        found = self._finder.find(also=topics.names())
+        self._check_topics({name: found[name] for name in topics.names() if name in found})
+        not_read = set(topics.names()) - {topics.events, topics.catalog}
+        inputs = self.input_topics = {name: topic for name, topic in found.items() if name not in not_read}
+        before, self.absent = self.absent, absent_inputs(topics, inputs)
         for sentence in sorted(set(self.absent) - set(before)):
             log.warning("%s", sentence)
         self.inputs.note(asked, inputs, self._cluster.group_offsets(inputs, group_id(self._cluster.settings)))
 
-    def _check_topics(self) -> None:
+    def _check_topics(self, found: dict[str, Topic]) -> None:
+        """Takes those of the deployment's own that exist."""
         topics, now = self._topics, time.monotonic()
-        found = self._cluster.describe(topics.names())
         for name, before in self.found.items():
             if name not in found:
                 if name not in self._missing_since:
