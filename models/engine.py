@@ -8,8 +8,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from itertools import compress
+from itertools import compress, groupby
 from struct import pack_into
+from typing import cast
 
 import numpy as np
 from msgspec import structs
@@ -19,6 +20,7 @@ from freshrecall.models.blend.scorer import Blend
 from freshrecall.models.blend.training import BlendTrainer
 from freshrecall.models.channels.registry import make_channels, with_versions
 from freshrecall.models.channels.vector import VectorChannel
+from freshrecall.models.item_changes import ItemChanges
 from freshrecall.models.kinds import DISLIKE, HISTORY_KINDS, IMPRESSION
 from freshrecall.models.nn.embeddings import WIDTH
 from freshrecall.models.records import (
@@ -51,6 +53,7 @@ from freshrecall.models.training.kinds import Kinds
 from freshrecall.models.training.observe import event_run, observe
 from freshrecall.models.training.sampling import sampler
 from freshrecall.models.views import EngineStats, HistoryEntry, ItemView
+from freshrecall.models.warm_up import exercise, tiny_settings
 from freshrecall.state.jit.threads import threads
 from freshrecall.state.tables.arrays import Array, Arrays
 from freshrecall.state.tables.history import unpack
@@ -85,6 +88,7 @@ class Engine:
         self._examples = example_buffer(any(channel.needs_negatives for channel in channels))
         self._eviction = Eviction(store, [*channels, self.blend_trainer, self.sampler, self._catalogue, self._guests])
         self.also_forgotten: dict[str, list[str]] = {}  # by the id of a recent `forget`, those merged with it
+        self._item_changes = ItemChanges(store, self._catalogue, channels)
         self._retriever = Retriever(store, self._catalogue, channels, self.blend)
         self._vectors = {channel.name: channel for channel in channels if isinstance(channel, VectorChannel)}
         slowest_first = sorted(channels, key=lambda channel: channel.name not in self._vectors)
@@ -105,24 +109,28 @@ class Engine:
         return learned
 
     def change(self, records: Sequence[Change]) -> None:
-        for record in records:
-            if isinstance(record, ItemRecord):
-                self._change_item(record)
-            elif isinstance(record, UserRecord):
-                self._catalogue.apply_user(record)
-            elif isinstance(record, Merge):
-                self._merge(record)
+        for are_items, run in groupby(records, lambda record: isinstance(record, ItemRecord)):
+            if are_items:
+                self._change_items(cast(list[ItemRecord], list(run)))
             else:
-                self._forget(record.user)
-            self._advance(1)
+                for record in run:
+                    self._change_user(cast(UserRecord | Merge | Forget, record))
 
-    def _change_item(self, record: ItemRecord) -> None:
-        item, features = self._catalogue.apply_item(record)
-        if features is not None:
-            for channel in self.channels.values():
-                channel.item_changed(item, features)
-        for channel in self._vectors.values():
-            channel.changes.note_edited(item)
+    def _change_items(self, records: list[ItemRecord]) -> None:
+        start = 0
+        while part := records[start : start + TICK - self.seq % TICK]:
+            self._item_changes.apply(part)
+            self._advance(len(part))
+            start += len(part)
+
+    def _change_user(self, record: UserRecord | Merge | Forget) -> None:
+        if isinstance(record, UserRecord):
+            self._catalogue.apply_user(record)
+        elif isinstance(record, Merge):
+            self._merge(record)
+        else:
+            self._forget(record.user)
+        self._advance(1)
 
     def _merge(self, merge: Merge) -> None:
         """Where both have a feature, the user's stays."""
@@ -221,7 +229,7 @@ class Engine:
 
     def withdrawn(self, now: int) -> set[str]:
         """The items that are hidden, deleted or expired."""
-        offered = self._catalogue.offered(now)
+        offered = self.store.offered(now)
         return set(filter(None, self.store.item_names[: len(offered)][~offered].tolist()))
 
     def outdating(self, profile: Profile, since: EditMark | None, now: int) -> tuple[dict[str, int], EditMark]:
@@ -296,7 +304,7 @@ class Engine:
 
     def changed_vectors(self, channel: str, limit: int, now: int | None = None) -> VectorChanges:
         """Takes up to `limit` changes. Withdrawn and evicted items count as removed."""
-        return self._vector_channel(channel).changes.take(limit, self._catalogue.offered(self._now(now)))
+        return self._vector_channel(channel).changes.take(limit, self._now(now))
 
     def mark_vectors_changed(self, channel: str, items: Sequence[str] | None = None) -> None:
         self._vector_channel(channel).changes.mark_changed(None if items is None else list(items))
@@ -354,7 +362,7 @@ class Engine:
             evicted_items=store.items.evicted,
             lists=self._retriever.usage.lists,
             fallback_lists=self._retriever.usage.fallback_lists,
-            coverage=self._retriever.usage.coverage(self._catalogue.offered(self._now(None))),
+            coverage=self._retriever.usage.coverage(self.store.offered(self._now(None))),
             memory=dict(memory),
             kinds=dict(self.kinds.met.most_common()),
         )
@@ -364,21 +372,5 @@ class Engine:
         return self.blend_trainer.take_trials()
 
     def warm_up(self) -> None:
-        """Compiles or loads every kernel, by using a tiny engine in every way, so that no later use causes a pause."""
-        caps = dict.fromkeys(("max_users", "max_items", "max_features", "max_pairs", "retry_window"), 16)
-        tiny, ids = Engine(structs.replace(self.settings, **caps)), [str(n) for n in range(TICK - 32)]
-        items = ["hit" if n % 4 else name for n, name in enumerate(ids)]
-        tiny.learn(Events(ids[: len(ids) // 2] * 2, items, ids, list(range(len(ids))), ids))
-        # These end the tick, with every table over its cap.
-        tiny.change([ItemRecord(f"new {n}", {"a": n, "b": [0.5] * 8}) for n in range(32)])
-        tiny.learn(Events(["a"] * 2, ["new 30", "new 31"], ["dislike"] * 2, [0] * 2, [""] * 2))
-        tiny.answer([Request(user="a", filter={"a": 0})])
-        tiny.change([Merge("a", "b"), ItemRecord("new 30", patch={"a": 1}), Merge("b", "a"), Forget("c")])
-        tiny.store.tables.suspects[0] = 1
-        tiny.answer([Request(user="a"), Request(items=["new 31"], filter={"a": 30})])
-        tiny.answer([Request(items=["new 31"], channels=[name]) for name in tiny.channels])
-        tiny.similar("new 31")
-        tiny.json_lists(["a"], _PROFILE, 0, 0)
-        tiny.store.users.compact(always=True)
-        for channel in tiny.vector_channels:
-            tiny.search(channel, tiny.query_vector(channel, _REQUEST), 1)
+        """Compiles or loads every kernel, so that no later use causes a pause."""
+        exercise(Engine(tiny_settings(self.settings)))

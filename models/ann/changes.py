@@ -31,9 +31,9 @@ class ChangeFeed:
         if len(self._evicted) < _EVICTIONS_KEPT:
             self._evicted |= dict.fromkeys(self._store.item_names[rows[self._slots[rows] > 0]])
 
-    def note_edited(self, item: int) -> None:
-        """Its features may be published beside its vector."""
-        self._changed[item] |= self._slots[item] > 0
+    def note_edited(self, items: Array) -> None:
+        """Their features may be published beside their vectors."""
+        self._changed[items] |= self._slots[items] > 0
 
     def mark_changed(self, items: list[str] | None) -> None:
         """Has these items, or all, published again."""
@@ -45,8 +45,9 @@ class ChangeFeed:
         self._changed[rows[rows > 0]] = True
         self._evicted |= {name: None for name, row in zip(items, rows.tolist(), strict=True) if not row}
 
-    def take(self, limit: int, offered: Array) -> VectorChanges:
-        """Up to `limit` changed rows. An item that is not `offered` counts as removed."""
+    def take(self, limit: int, now: int) -> VectorChanges:
+        """Up to `limit` changed rows. An item that is not offered counts as removed."""
+        offered = self._store.offered(now)
         rows, names = self._next_rows(limit, offered), self._store.item_names
         present = offered[rows] & (self._slots[rows] > 0)
         removed = self._take_evicted(rows) + list(filter(None, names[rows[~present]].tolist()))

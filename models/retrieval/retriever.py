@@ -117,7 +117,7 @@ class Retriever:
         """The best items' rows and scores, found as for a list from that channel alone."""
         space = self._borrow(_PLAIN_PROFILE)
         search = space.searches[self._channels.index(channel)]
-        rows, scores = channel.nearest(search, vector, ALONE * k, self._catalogue.offered(now), exact)
+        rows, scores = channel.nearest(search, vector, ALONE * k, self._store.offered(now), exact)
         self._idle.append(space)
         return rows[:k], scores[:k]
 

@@ -81,7 +81,7 @@ class Catalogue:
         self.users = Descriptions(store.users, "users.described", USER_BYTES, store.user_tokens)
         self.edits, self._edited = EditLog(store.facets), store.tables.items["edited"]
 
-    def apply_item(self, record: ItemRecord) -> tuple[int, ParsedFeatures | None]:
+    def apply_item(self, record: ItemRecord, seq: int) -> tuple[int, ParsedFeatures | None]:
         """Gives the item's row, and its features if the models should read them again."""
         store = self._store
         item = store.add_items([record.item]).item()
@@ -99,7 +99,7 @@ class Catalogue:
         _set_facets(store.facets, item, facets)
         if names := _changed_names(old, new):
             self.edits.note(item, names, facets)
-            self._edited[item] = store.seq + 1
+            self._edited[item] = seq + 1
         if not self._is_for_models(new, record):
             return item, None
         self._set_tokens(store.item_tokens, item, parsed)
@@ -125,15 +125,6 @@ class Catalogue:
 
     def drop_users(self, dropped: Array) -> None:
         self._drop_tokens(self._store.user_tokens, dropped)
-
-    def offered(self, now: int) -> Array:
-        """By row: whether the item is neither hidden, deleted nor expired."""
-        tables = self._store.tables
-        status = tables.status[: self._store.items.used()]
-        offered: Array = status == OFFERED
-        expiring = np.flatnonzero(status == EXPIRING)
-        offered[expiring] = now < tables.items["expires"][expiring]
-        return offered
 
     def _is_for_models(self, new: Description, record: ItemRecord | UserRecord) -> bool:
         """Not if they would lose features that are not stored, or if a patch names only what they ignore."""

@@ -140,6 +140,14 @@ class Store:
     def histories(self) -> tuple[Ragged, Ragged, Ragged]:
         return self.tables.seen, self.tables.disliked, self.tables.shown
 
+    def offered(self, now: int) -> Array:
+        """By row: whether the item is neither hidden, deleted nor expired. It reads the whole catalogue."""
+        status = self.tables.status[: self.items.used()]
+        offered: Array = status == OFFERED
+        expiring = np.flatnonzero(status == EXPIRING)
+        offered[expiring] = now < self.tables.items["expires"][expiring]
+        return offered
+
     def add_items(self, names: list[str]) -> Array:
         """The items' rows, created where needed."""
         rows, created = self.items.add(names)
