@@ -43,7 +43,7 @@ class WriterProcess:
             raise MilvusError("its process ended")
 
     def kill(self) -> None:
-        """May be called from any thread. Nothing is lost: the next process writes everything again."""
+        """May be called from any thread. Nothing is lost: the next process is given everything again."""
         self._child.process.kill()
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Starts Milvus Lite inside this process. All use of its internals is here."""
+"""Starts Milvus Lite inside this process. All use of its internals is here and in `lite_collection`."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ import os
 import shutil
 import socket
 import sys
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
 
 LOOPBACK = "127.0.0.1"
 MEMTABLE_BYTES = 16 << 20  # a search converts each unflushed row in Python, so those are kept few
@@ -14,18 +17,21 @@ SEGMENTS_TO_MERGE = 3  # one fewer than Lite waits for; each holds old copies of
 _servers: list[object] = []  # a gRPC server stops when it is collected
 
 
-def start_lite(folder: str, port: int) -> int:
-    """Starts an empty Milvus Lite on `port`, or on a free one if that is 0. Gives the port."""
+def start_lite(folder: str, port: int, keep: bool) -> tuple[Any, int]:
+    """Starts Milvus Lite on `port`, or on a free one if that is 0, empty unless `keep`. Gives its database and port."""
     os.environ.setdefault("MILVUS_LITE_MEMTABLE_MEMORY_LIMIT_BYTES", str(MEMTABLE_BYTES))
     os.environ["no_grpc_proxy"] = LOOPBACK  # noqa: SIM112
     # Private: Lite's public way to start in a process always picks a new port, and rankers keep the address.
     from milvus_lite.adapter.grpc.server import start_server_in_thread
 
     merge_segments_of_any_size()
-    shutil.rmtree(folder, ignore_errors=True)
-    server, _, port = start_server_in_thread(folder, LOOPBACK, port)
+    flush_by_columns()
+    # Searches read a flat index's own copy of the vectors, which a kill can leave cut short. Lite makes it again.
+    for unwanted in list(Path(folder).glob("**/partitions/*/indexes")) if keep else [Path(folder)]:
+        shutil.rmtree(unwanted, ignore_errors=True)
+    server, database, port = start_server_in_thread(folder, LOOPBACK, port)
     _servers.append(server)
-    return port
+    return database, port
 
 
 def merge_segments_of_any_size() -> None:
@@ -38,6 +44,19 @@ def merge_segments_of_any_size() -> None:
 
     compaction.MAX_SEGMENT_ROWS = sys.maxsize // 2
     compaction.COMPACTION_MIN_FILES_PER_BUCKET = SEGMENTS_TO_MERGE
+
+
+def flush_by_columns() -> None:
+    """Patch: Lite gathers the rows that it flushes value by value in Python, while writes and searches wait."""
+    import pyarrow as pa
+    from milvus_lite.storage.memtable import MemTable
+
+    def gathered(memtable: Any, rows: list[tuple[int, int]]) -> Any:
+        starts = [0, *accumulate(map(len, memtable._insert_batches))]
+        table = pa.Table.from_batches(memtable._insert_batches).select(memtable._data_schema.names)
+        return table.take([starts[batch] + row for batch, row in rows])
+
+    MemTable._build_data_table = gathered
 
 
 def is_free(port: int) -> bool:

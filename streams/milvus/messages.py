@@ -17,6 +17,7 @@ class Connect(Struct, tag=True):
     folder: str
     last_port: int  # Milvus Lite keeps its address over a restart, if it can
     dimensions: dict[str, int]  # by collection
+    keep: bool = True  # the rows of earlier runs, where they are still right. If not, all are written again
 
 
 class Write(Struct, tag=True):
@@ -28,13 +29,13 @@ class Write(Struct, tag=True):
 
 
 class DeleteStale(Struct, tag=True):
-    """Says that every item has been written since `Connect`, so that all other rows can go."""
+    """Says that every item has been given since `Connect`, so that all other rows can go."""
 
     collection: str
 
 
 class Audit(Struct, tag=True):
-    """Fails unless the collection holds as many rows as were written, and no others."""
+    """Fails if rows were lost, or somebody else has changed them."""
 
     collection: str
 
@@ -45,6 +46,7 @@ MilvusCommand = Connect | Write | DeleteStale | Audit
 class MilvusResult(Struct, tag=True):
     error: str | None = None
     port: int = 0
+    inherited: int = 0  # rows of earlier runs
     upserted: int = 0
     deleted: int = 0
 

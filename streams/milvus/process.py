@@ -16,20 +16,32 @@ if TYPE_CHECKING:
     from freshrecall.streams.milvus.collection import Collection
 
 
-def connect(command: Connect) -> tuple[dict[str, Collection], int]:
+def open_lite(command: Connect) -> tuple[dict[str, Collection], int]:
+    settings = command.settings
+    if not is_free(settings.port):
+        raise MilvusError(f"port {settings.port} is in use. Set milvus.port to another, or to 0")
+    port = settings.port or (command.last_port if is_free(command.last_port) else 0)
+    database, port = start_lite(command.folder, port, command.keep)
     from pymilvus import MilvusClient
 
-    from freshrecall.streams.milvus.collection import Collection
+    from freshrecall.streams.milvus.lite_collection import LiteCollection  # Lite reads its settings on import
 
-    settings, port = command.settings, 0
-    if settings.uri is None:
-        if not is_free(settings.port):
-            raise MilvusError(f"port {settings.port} is in use. Set milvus.port to another, or to 0")
-        port = start_lite(command.folder, settings.port or (command.last_port if is_free(command.last_port) else 0))
-    uri = settings.uri or f"http://{LOOPBACK}:{port}"
-    client = MilvusClient(uri, token=settings.token or "", timeout=settings.timeout)
-    lite, features = settings.uri is None, bool(settings.features)
-    return {name: Collection(client, name, size, lite, features) for name, size in command.dimensions.items()}, port
+    for name in set(database.list_collections()) - set(command.dimensions):
+        database.drop_collection(name)
+    client = MilvusClient(f"http://{LOOPBACK}:{port}", timeout=settings.timeout)
+    sizes, features = command.dimensions.items(), bool(settings.features)
+    return {name: LiteCollection(database, client, name, size, features) for name, size in sizes}, port
+
+
+def open_server(command: Connect) -> tuple[dict[str, Collection], int]:
+    from pymilvus import MilvusClient
+
+    from freshrecall.streams.milvus.server import ServerCollection
+
+    settings = command.settings
+    client = MilvusClient(settings.uri, token=settings.token or "", timeout=settings.timeout)
+    sizes, features = command.dimensions.items(), bool(settings.features)
+    return {name: ServerCollection(client, name, size, features) for name, size in sizes}, 0
 
 
 def read_commands(parent: Parent[MilvusCommand], commands: queue.SimpleQueue[MilvusCommand]) -> None:
@@ -52,11 +64,12 @@ def main() -> None:
         command, result = commands.get(), MilvusResult()
         try:
             if isinstance(command, Connect):
-                collections, result.port = connect(command)
+                collections, result.port = open_server(command) if command.settings.uri else open_lite(command)
+                result.inherited = sum(one.read_back() for one in collections.values()) if command.keep else 0
             elif isinstance(command, Write):
                 result.upserted, result.deleted = collections[command.collection].write(command)
             elif isinstance(command, DeleteStale):
-                collections[command.collection].delete_stale()
+                result.deleted = collections[command.collection].delete_stale()
             else:
                 collections[command.collection].audit()
         except Exception as error:  # pymilvus lets errors of gRPC and others through

@@ -1,6 +1,7 @@
 """Keeps Milvus in step with the engine's item vectors, from a thread that nothing waits for.
 
-After any failure it starts a new writer, writes every vector, and deletes the rows that it did not write.
+At a start and after any failure it gives a new writer every vector. That writes those that Milvus lacks, and deletes
+all other rows.
 """
 
 from __future__ import annotations
@@ -31,11 +32,13 @@ log = logging.getLogger(__name__)
 
 BATCH_ROWS = 1000  # taken from the engine under one hold of its lock
 ROUND_SECONDS = 0.5  # an item that changes many times within this is written once
-BUSY_SHARE = 0.03  # of the time, spent publishing while the worker has a backlog
+STEADY_SHARE = 0.25  # of the time, spent publishing once Milvus is complete
+MAX_ROUND_SECONDS = 2.0  # the longest rest for the sake of that share
+BUSY_SHARE = 0.03  # and while the worker has a backlog
 AUDIT_SECONDS = 10.0
-AUDIT_SHARE = 0.01  # counting a large collection is slow, so audits are spaced to take at most this
+AUDIT_SHARE = 0.01  # counting a server's rows can be slow, so audits are spaced to take at most this
 START_SECONDS = 120.0  # allowed for imports, on a machine where everything else goes first
-SCAN_SECONDS = 1e-4  # allowed for each row that a deletion of stale rows or an audit reads
+SCAN_SECONDS = 1e-4  # allowed for each row that a start, a deletion of stale rows or an audit reads
 HANDOVER_SECONDS = 10.0  # a rebalance shorter than this does not cost a full pass
 MAX_RETRY_SECONDS = 30.0
 STOP_SECONDS = 1.0
@@ -48,7 +51,7 @@ class MilvusStatus(Struct, kw_only=True):
     uri: str | None = None
     collections: dict[str, str]  # by channel
     writing: bool = False  # a shared server is written by one worker
-    complete: bool = False  # every item has been written since the last start or failure
+    complete: bool = False  # every item has been checked or written since the last start or failure
     behind_seconds: float = 0.0  # every change older than this is in Milvus
     upserted: int = 0
     deleted: int = 0
@@ -64,7 +67,7 @@ class _Pass:
     began: float
     taken: int = 0  # rows asked for since then
     rows: int = 0  # in the engine, as last counted
-    complete: bool = False  # a pass has written every item, and stale rows are deleted
+    complete: bool = False  # a pass has given the writer every item, and stale rows are deleted
 
 
 def collection_name(prefix: str, channel: str) -> str:
@@ -97,6 +100,7 @@ class MilvusPublisher:
         )
         self._fresh_at = dict.fromkeys(self._dimensions, time.monotonic())  # changes before this are in Milvus
         self._port = 0
+        self._keep = True  # what Milvus holds. A writer that fails before its first audit may have failed on that
         self._retry_seconds = 0.0
         self._writer: WriterProcess | None = None
         self._stopping = threading.Event()
@@ -157,18 +161,20 @@ class MilvusPublisher:
         dimensions = {status.collections[channel]: size for channel, size in self._dimensions.items()}
         if self._stopping.is_set():
             return
-        command = Connect(self._settings, str(self._folder), self._port, dimensions)
-        self._port = writer.call(command, START_SECONDS + self._settings.timeout).port
+        command, self._keep = Connect(self._settings, str(self._folder), self._port, dimensions, self._keep), False
+        connected = writer.call(command, START_SECONDS + len(dimensions) * self._scan_timeout())
+        self._port = connected.port
         if self._settings.uri is None:
             status.uri = f"http://127.0.0.1:{self._port}"
         status.up, status.error = True, None
-        log.info("publishing vectors to Milvus", extra={"uri": status.uri})
+        log.info("publishing vectors to Milvus", extra={"uri": status.uri, "rows": connected.inherited})
         with self._lock:
             for channel in self._dimensions:
                 self._engine.mark_vectors_changed(channel)
         leader_at = time.monotonic()
         passes = {channel: _Pass(leader_at) for channel in self._dimensions}
         audit_at, pause = leader_at + AUDIT_SECONDS, 0.0
+        waiting, worked = list(passes), 0.0  # the channels that this round has yet to finish, and its seconds so far
         while self._sleep(pause):
             began, pause = time.monotonic(), ROUND_SECONDS
             writer.check()
@@ -176,17 +182,20 @@ class MilvusPublisher:
                 if began - leader_at > HANDOVER_SECONDS:
                     return
                 continue
-            drained = [self._write_changes(writer, channel, progress) for channel, progress in passes.items()]
+            waiting = [channel for channel in waiting if not self._write_changes(writer, channel, passes[channel])]
             leader_at = time.monotonic()
-            status.complete = all(progress.complete for progress in passes.values())
-            pause = 0.0 if not all(drained) else ROUND_SECONDS
+            pause, worked = 0.0, worked + leader_at - began
+            if not waiting:
+                rest = worked / STEADY_SHARE - worked if status.complete else 0.0
+                pause, waiting, worked = min(max(rest, ROUND_SECONDS), MAX_ROUND_SECONDS), list(passes), 0.0
+                status.complete = True
             if self._busy():
                 self._sleep_while_busy((leader_at - began) / BUSY_SHARE)
             elif status.complete and leader_at > audit_at:
                 audit_at = self._audit(writer)
 
     def _write_changes(self, writer: WriterProcess, channel: str, progress: _Pass) -> bool:
-        """Writes one batch, and says whether it was the last that waited."""
+        """Writes one batch, and says whether it ended the channel's pass."""
         collection, taken_at = self._status.collections[channel], time.monotonic()
         with self._lock:
             changes = self._engine.changed_vectors(channel, BATCH_ROWS, now_ms())
@@ -206,17 +215,17 @@ class MilvusPublisher:
             self._status.deleted += result.deleted
         if pass_ended:
             if not progress.complete:
-                writer.call(DeleteStale(collection), self._scan_timeout())
+                self._status.deleted += writer.call(DeleteStale(collection), self._scan_timeout()).deleted
             self._fresh_at[channel] = taken_at if drained else progress.began
             progress.began, progress.taken, progress.complete = taken_at, 0, True
-        return drained
+        return pass_ended
 
     def _audit(self, writer: WriterProcess) -> float:
         """Gives the time of the next."""
         began = time.monotonic()
         for collection in self._status.collections.values():
             writer.call(Audit(collection), self._scan_timeout())
-        self._retry_seconds = 0.0
+        self._retry_seconds, self._keep = 0.0, True
         return began + max(AUDIT_SECONDS, (time.monotonic() - began) / AUDIT_SHARE)
 
     def _row_bound(self) -> int:

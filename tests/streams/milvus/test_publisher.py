@@ -24,10 +24,11 @@ from freshrecall.models.records import ItemRecord, Request
 from freshrecall.models.settings import ModelSettings
 from freshrecall.ops.demo.simulator import Shop
 from freshrecall.streams.milvus import publisher as publishing
-from freshrecall.streams.milvus.collection import Collection
+from freshrecall.streams.milvus import server as serving
 from freshrecall.streams.milvus.link import WriterProcess
-from freshrecall.streams.milvus.messages import Connect, DeleteStale, Write
+from freshrecall.streams.milvus.messages import Connect, DeleteStale, MilvusError, Write
 from freshrecall.streams.milvus.publisher import MilvusPublisher, collection_name
+from freshrecall.streams.milvus.server import ServerCollection
 from freshrecall.streams.milvus.settings import MilvusSettings
 from freshrecall.streams.milvus_collection import items_filter
 from tests.support.broker import listening
@@ -177,8 +178,8 @@ def test_one_worker_writes_to_a_server_and_clears_what_others_left_or_lost(site,
     monkeypatch.setattr(publishing, "AUDIT_SHARE", 1)
     client, is_leader = MilvusClient(server, token=TOKEN), threading.Event()
     size = site.engine.vector_channels["two_tower"]
-    Collection(client, "shop_mf", 3, lite=False)  # of another size
-    earlier = Collection(client, "shop_two_tower", size, lite=False)
+    ServerCollection(client, "shop_mf", 3)  # of another size
+    earlier = ServerCollection(client, "shop_two_tower", size)
     earlier.write(Write("", ["long evicted"], np.ones(size, np.float32).tobytes(), []))
     with site.publisher(is_leader.is_set, uri=server, token=TOKEN) as publisher:
         wait_for(lambda: publisher.status().up)
@@ -188,6 +189,53 @@ def test_one_worker_writes_to_a_server_and_clears_what_others_left_or_lost(site,
         client.delete("shop_two_tower", filter='item like "Alder%"')
         assert "rows that were written" in wait_for(lambda: publisher.status().error)
         site.converge(publisher, TOKEN)
+
+
+def test_lite_is_kept_over_a_restart_and_a_rewind_and_rebuilt_if_it_cannot_be_opened(site):
+    earlier = Engine(site.engine.settings, {name: array.copy() for name, array in site.engine.arrays().items()})
+    site.change(ItemRecord("too late", {"category": "shoes"}), ItemRecord(ODD_IDS[0], hidden=True))
+    with site.publisher() as publisher:
+        assert "too late" in site.converge(publisher)
+    site.engine = earlier
+    with site.publisher() as publisher:
+        site.converge(publisher)
+        status = publisher.status()
+    assert (status.upserted, status.deleted, status.errors) == (2, 2, 0)  # a row of each channel
+    next(site.folder.rglob("data_*.parquet")).write_bytes(b"damaged")
+    with site.publisher() as publisher:
+        site.converge(publisher)
+        assert publisher.status().errors == 1
+
+
+def write(collection, **vectors):
+    return collection.write(Write("", list(vectors), np.array(list(vectors.values()), np.float32).tobytes(), []))
+
+
+def test_a_server_keeps_the_rows_that_are_right_and_a_late_write_of_the_last_leader_is_found(server, monkeypatch):
+    monkeypatch.setattr(serving, "PAGE_ROWS", 2)
+    client = MilvusClient(server, token=TOKEN)
+    write(last := ServerCollection(client, "vectors", 2), same=[1, 2], moved=[3, 4], gone=[5, 6])
+    collection = ServerCollection(client, "vectors", 2)
+    assert collection.read_back() == 3
+    assert write(collection, same=[1, 2], moved=[3, 5]) == (1, 0)
+    assert collection.delete_stale() == 1
+    collection.audit()
+    assert rows(client, "vectors") == {"same": [1, 2], "moved": [3, 5]}
+    write(last, same=[0, 2])
+    with pytest.raises(MilvusError, match="holds 1 of the 2 rows"):
+        collection.audit()
+
+
+@pytest.mark.parametrize("odd", ['a"b', "a\\n", 'a" or item > "'])
+def test_a_server_whose_rows_cannot_all_be_read_back_is_still_put_right(server, monkeypatch, odd):
+    monkeypatch.setattr(serving, "PAGE_ROWS", 1)
+    client = MilvusClient(server, token=TOKEN)
+    write(ServerCollection(client, "vectors", 2), **{odd: [1, 2]}, kept=[3, 4], gone=[5, 6])
+    collection = ServerCollection(client, "vectors", 2)
+    assert collection.read_back() == 0
+    write(collection, kept=[3, 4])
+    collection.audit()
+    assert rows(client, "vectors") == {"kept": [3, 4]}
 
 
 def test_a_restart_deletes_no_row_that_is_still_to_be_written_again(site, server, monkeypatch):
@@ -216,18 +264,14 @@ def test_a_refused_token_is_reported_without_being_shown(site, server, caplog):
 
 def test_only_changed_finite_vectors_are_written_and_foreign_collections_are_left_alone(server):
     client = MilvusClient(server, token=TOKEN)
-    collection = Collection(client, "vectors", 2, lite=False)
+    collection = ServerCollection(client, "vectors", 2)
     collection.delete_stale()
-
-    def write(**vectors):
-        return collection.write(Write("", list(vectors), np.array(list(vectors.values()), np.float32).tobytes(), []))
-
-    assert write(a=[1, 2], b=[3, 4], c=[np.inf, 0]) == (2, 0)
-    assert write(a=[1, 2], b=[np.nan, 4]) == (0, 1)
+    assert write(collection, a=[1, 2], b=[3, 4], c=[np.inf, 0]) == (2, 0)
+    assert write(collection, a=[1, 2], b=[np.nan, 4]) == (0, 1)
     assert rows(client, "vectors") == {"a": [1, 2]}
     client.create_collection("theirs", 2)
     with pytest.raises(Exception, match="not freshrecall's"):
-        Collection(client, "theirs", 8, lite=False)
+        ServerCollection(client, "theirs", 8)
     assert client.has_collection("theirs")
 
 
@@ -247,6 +291,7 @@ ORPHAN_MAKER = """
 import sys, time
 from freshrecall.streams.milvus.link import WriterProcess
 from freshrecall.streams.milvus.messages import Connect
+from freshrecall.streams.milvus.server import ServerCollection
 from freshrecall.streams.milvus.settings import MilvusSettings
 writer = WriterProcess()
 print(writer.call(Connect(MilvusSettings(), sys.argv[1], 0, {}), 120).port, flush=True)
@@ -285,7 +330,7 @@ def test_a_server_that_takes_filter_templates_is_given_ids_in_one(server):
             return super().delete(name, filter=self.filled(filter, filter_params), **options)
 
     client = Templated(server, token=TOKEN)
-    collection = Collection(client, "vectors", 2, lite=False)
+    collection = ServerCollection(client, "vectors", 2)
     collection.write(Write("", ["𠮷野家", "kept"], np.ones(4, np.float32).tobytes(), []))
     collection.write(Write("", [], b"", ["𠮷野家"]))
     assert rows(client, "vectors") == {"kept": [1, 1]}
