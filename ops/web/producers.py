@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 RECORDS_AT_ONCE, BYTES_AT_ONCE = 500, 64 << 10  # about a millisecond, after which other requests get their turn
 LINE = re.compile(rb"\S[^\n]*")
 QUEUE_WAIT_SECONDS = 0.01  # between tries, while the producer's queue is full
+# A linger would be most of a small call's time. Without one, a large call would reach the broker in many small batches.
+SMALL_CALL_LINGER_MS, LARGE_CALL_LINGER_MS = 0, 1
 NOT_AN_EVENT = "a request belongs on POST /candidates or the requests topic"
 RECORD_SCOPES: dict[type, Scope] = {
     Events: "events",
@@ -98,7 +100,7 @@ class ProducerRoutes:
         self._settings = settings
         fields = settings.formats.fields_of(worker.topics.events, worker.topics)
         self._decoder, self._orders = Decoder(fields), Orders.marked_in(fields)
-        self._producer: Producer | None = None
+        self._producers: dict[int, Producer] = {}  # by linger
         self._bodies = Bodies(settings.http.max_body_bytes)
         self._turns = Turns()  # its own, so that a flood of reads keeps no event out
 
@@ -112,10 +114,11 @@ class ProducerRoutes:
         for start, part in _turns_of(values):
             async with self._turns.take(begun=start > 0):
                 checked.append(list(self._route(request, part, start, rejected)))
+        linger = LARGE_CALL_LINGER_MS if checked[1:] else SMALL_CALL_LINGER_MS
         try:
             for runs in checked:
                 async with self._turns.take(begun=True):
-                    await self._send(runs, acks)
+                    await self._send(self._producer(linger), runs, acks)
             await _delivered(acks)
         except DeliveryError as failure:
             if failure.error.fatal() or failure.error.code() == KafkaError._FATAL:
@@ -146,27 +149,27 @@ class ProducerRoutes:
                 role, key = destination(record)
                 yield _Run(getattr(self._topics, role), [key], [values[start]])
 
-    async def _send(self, runs: list[_Run], acks: Acks) -> None:
-        producer = self.connect()
+    async def _send(self, producer: Producer, runs: list[_Run], acks: Acks) -> None:
         for topic, keys, values in runs:
             while (queued := producer.send_many(topic, keys, values, acks)) < len(keys):
                 keys, values = keys[queued:], values[queued:]
                 await asyncio.sleep(QUEUE_WAIT_SECONDS)  # the queue drains, or its messages time out
 
-    def connect(self) -> Producer:
-        """Called at start-up too: a new idempotent producer takes half a second to get its id."""
-        if self._producer is None:
+    def connect(self) -> None:
+        """Called at start-up: a new idempotent producer takes half a second to get its id."""
+        for linger in (SMALL_CALL_LINGER_MS, LARGE_CALL_LINGER_MS):
+            self._producer(linger)
+
+    def close(self) -> None:
+        while self._producers:
+            self._producers.popitem()[1].close()
+
+    def _producer(self, linger: int) -> Producer:
+        if linger not in self._producers:
             options = {
                 "log_level": 0,  # the worker reports outages, and failures go back to whoever posted
                 "batch.size": 500_000,  # under a broker's default limit, whoever made the topics
             }
-            self._producer = Producer(
-                self._settings.kafka, linger_ms=1, timeout=self._settings.http.ack_timeout, options=options
-            )
-            self._producer.poll_in_background("http-producer")
-        return self._producer
-
-    def close(self) -> None:
-        if self._producer is not None:
-            self._producer.close()
-            self._producer = None
+            self._producers[linger] = Producer(self._settings.kafka, linger, self._settings.http.ack_timeout, options)
+            self._producers[linger].poll_in_background("http-producer")
+        return self._producers[linger]
