@@ -3,17 +3,21 @@
 import time
 from collections import defaultdict
 
-from benchmarks.site import TIMEOUT_SECONDS, deployed, seeded_worker, start, usage
+from benchmarks.site import TIMEOUT_SECONDS, deployed, megabytes, seeded_worker, start, usage
 from benchmarks.workload import prepared, produce
 
 
 def drain(workers, events):
-    """Follows /status until `events` in all are learned and the lag is 0. Gives (time, events, lists, MB) samples."""
+    """Follows /status until `events` in all are learned and the lag is 0.
+
+    Gives samples of (time, events, lists, MB without Milvus Lite, MB with it).
+    """
     samples, deadline = [], time.monotonic() + TIMEOUT_SECONDS
     while time.monotonic() < deadline:
         statuses = [worker.get("/status") for worker in workers]
         learned, lists = min(s["events"] for s in statuses), sum(s["lists"] for s in statuses)
-        samples.append((time.perf_counter(), learned, lists, usage(workers[0], statuses[0])["worker"][0]))
+        at, used = time.perf_counter(), usage(workers[0], statuses[0])
+        samples.append((at, learned, lists, used["worker"][0], megabytes(used)))
         if learned >= events and not any(status["lag"] for status in statuses):
             return samples
         time.sleep(0.2)
@@ -34,6 +38,18 @@ def rates(samples, before):
     return found
 
 
+def until_published(worker):
+    """Publishing is held back in a backlog. Gives the seconds until Milvus Lite has caught up, and the peak MB."""
+    began, peak = time.monotonic(), 0
+    while (seconds := time.monotonic() - began) < TIMEOUT_SECONDS:
+        status = worker.get("/status")
+        peak = max(peak, megabytes(usage(worker, status)))
+        if status["milvus"]["complete"] and status["milvus"]["behind_seconds"] < seconds:
+            return seconds, peak
+        time.sleep(0.2)
+    raise TimeoutError(status)
+
+
 def run(bench):
     for size in bench.sizes:
         snapshot, shop = prepared(size, bench.work)
@@ -46,8 +62,14 @@ def run(bench):
                 ready = start(worker)
                 samples = drain([worker], events + count)
                 assert samples[-1][1] == events + count, "every event must count once"
+                publishing, peak = until_published(worker)
                 assert worker.stop() == 0, worker.log()
-                found = {"Restart to ready, s": ready, "Peak memory, MB": max(sample[3] for sample in samples)}
+                found = {
+                    "Restart to ready, s": ready,
+                    "Milvus Lite is current, s after lag 0": publishing,
+                    "Peak memory with Milvus Lite, MB": max(peak, *(sample[4] for sample in samples)),
+                    "Without it, MB": max(sample[3] for sample in samples),
+                }
                 for name, value in (rates(samples, events) | found).items():
                     cells[name].append(value)
                 events += count

@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 
 from confluent_kafka import Consumer, Producer, TopicPartition
 
+RETRY_SECONDS = 1  # as a 429 asks
+
 
 def clicks(brokers, topic, messages, rate, began):
     producer = Producer({"bootstrap.servers": brokers, "partitioner": "murmur2_random"})
@@ -39,10 +41,13 @@ def first_lists(brokers, topic, users, deadline):
 
 
 def requests(url, paths, rate, began, connections=32):
-    """Each GET's latency in seconds. A bare socket, because an HTTP library would cost as much as the server."""
+    """Each GET's latency in seconds, and how many were refused. A refusal counts with the wait for its retry.
+
+    A bare socket, because an HTTP library would cost as much as the server.
+    """
     address = urlsplit(url)
     idle = deque(socket.create_connection((address.hostname, address.port)) for _ in range(connections))
-    waiting, latencies, sent = {}, [], 0
+    waiting, latencies, sent, refusals = {}, [], 0, 0
     while len(latencies) < len(paths):
         due = began + sent / rate
         can_send = idle and sent < len(paths)
@@ -55,12 +60,14 @@ def requests(url, paths, rate, began, connections=32):
             since, response = waiting[connection]
             response += connection.recv(1 << 16)
             head, _, body = response.partition(b"\r\n\r\n")
-            assert head.startswith(b"HTTP/1.1 200"), response
+            refused = head.startswith(b"HTTP/1.1 429")
+            assert refused or head.startswith(b"HTTP/1.1 200"), response
             if body and len(body) == int(head.lower().partition(b"content-length: ")[2].partition(b"\r")[0]):
-                latencies.append(time.time() - since)
+                latencies.append(time.time() - since + refused * RETRY_SECONDS)
+                refusals += refused
                 idle.append(connection)
                 del waiting[connection]
-    return latencies
+    return latencies, refusals
 
 
 def vectors(brokers, topic, uri, collection, began, seconds, period=0.2):

@@ -4,17 +4,18 @@ import multiprocessing
 import time
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor, wait
-from functools import partial
 
 import msgspec
 import numpy as np
 
 from benchmarks import clients
-from benchmarks.site import deployed, seeded_worker, settle, start, usage
+from benchmarks.site import deployed, megabytes, seeded_worker, settle, start, usage
 from benchmarks.workload import RATE, as_json, prepared
 from freshrecall.streams.clock import now_ms
 
 READS = 1000  # a second
+READ_SHARE = 1 / 6  # of `--seconds`: the length of a run of reads
+WARM_UP_SHARE = 1 / 4  # and of the one that is not counted, in which the broker's JVM compiles its paths
 LEAD_SECONDS = 2  # for the clients to connect
 
 
@@ -51,37 +52,36 @@ def freshness(pool, deployment, worker, shop, seconds):
         "Worker, MB": max(sample["worker"][0] for sample in samples),
         "Milvus Lite, cores": (samples[-1]["milvus"][1] - samples[0]["milvus"][1]) / seconds,
         "Milvus Lite, MB": max(sample["milvus"][0] for sample in samples),
+        "Peak memory with Milvus Lite, MB": max(map(megabytes, samples)),
     }
 
 
-def reads(pool, deployment, worker, shop, seconds, rate=RATE):
-    users, messages = traffic(deployment, shop, seconds * rate / RATE)
-    paths = [f"/candidates/{user}" for user in users[:: rate // READS]]
-    began = time.time() + 0.5
-    sender = pool.submit(clients.clicks, deployment.brokers, deployment.topic("events"), messages, rate, began)
-    latency = 1000 * np.array(pool.submit(clients.requests, worker.url, paths, READS, began).result())
+def reads(pool, deployment, worker, shop, seconds):
+    """Reads for users who are clicking, beside the same rate of clicks."""
+    users, messages = traffic(deployment, shop, seconds)
+    paths = [f"/candidates/{user}" for user in users[:: RATE // READS]]
+    before, began = settle(worker), time.time() + LEAD_SECONDS / 2
+    sender = pool.submit(clients.clicks, deployment.brokers, deployment.topic("events"), messages, RATE, began)
+    latency, refusals = pool.submit(clients.requests, worker.url, paths, READS, began).result()
     sender.result()
-    beside = "" if rate == RATE else f" beside {rate:,} clicks/s"
-    found = {f"GET /candidates p{rank}{beside}, ms": np.percentile(latency, rank) for rank in (50, 90)}
-    return found | {f"Lists behind after those reads{beside}, s": worker.get("/status")["lags"]["seconds"]}
+    after = worker.get("/status")
+    return {f"GET /candidates p{rank}, ms": 1000 * np.percentile(latency, rank) for rank in (50, 90, 99)} | {
+        "Reads refused": refusals,
+        "Checkpoints during those reads": after["checkpoint"]["written"] - before["checkpoint"]["written"],
+        "Lists behind after those reads, s": after["lags"]["seconds"],
+    }
 
 
 def run(bench):
-    for size in bench.sizes:
-        snapshot, shop = prepared(size, bench.work)
-        cells = defaultdict(list)
-        with deployed(bench) as deployment, ProcessPoolExecutor(3, multiprocessing.get_context("spawn")) as pool:
-            worker = seeded_worker(deployment, snapshot)
-            start(worker)
-            settle(worker)
-            reads(
-                pool, deployment, worker, shop, 20 if size == bench.size else 2
-            )  # the broker's JVM compiles its paths
-            main = size == bench.size
-            plan = [(freshness, bench.seconds)] * bench.repeats if main else [(freshness, bench.seconds / 4)]
-            asking = [reads, partial(reads, rate=READS)] * bench.repeats if main else [reads]
-            for measure, seconds in plan + [(one, min(5, bench.seconds)) for one in asking]:
-                for name, value in measure(pool, deployment, worker, shop, seconds).items():
-                    cells[name].append(float(value))
-        for name, values in cells.items():
-            bench.results.add("live", name, {str(size): values})
+    """At the main size only."""
+    snapshot, shop = prepared(bench.size, bench.work)
+    cells = defaultdict(list)
+    with deployed(bench) as deployment, ProcessPoolExecutor(3, multiprocessing.get_context("spawn")) as pool:
+        worker = seeded_worker(deployment, snapshot)
+        start(worker)
+        reads(pool, deployment, worker, shop, WARM_UP_SHARE * bench.seconds)
+        for measure, share in [(freshness, 1), (reads, READ_SHARE)] * bench.repeats:
+            for name, value in measure(pool, deployment, worker, shop, share * bench.seconds).items():
+                cells[name].append(float(value))
+    for name, values in cells.items():
+        bench.results.add("live", name, {str(bench.size): values})

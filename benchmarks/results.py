@@ -28,11 +28,6 @@ class Results:
                 f"  {name} | {row} | " + ", ".join(f"{key}: {shown(cell)}" for key, cell in cells.items()), flush=True
             )
 
-    def value(self, name, row, column):
-        """The median, or None if it was not measured."""
-        cell = self.table(name).get(row, {}).get(column)
-        return median(cell) if isinstance(cell, list) else cell
-
     def markdown(self, name):
         table = self.table(name)
         if not table:

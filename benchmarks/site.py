@@ -67,3 +67,8 @@ def usage(worker, status):
             total[0] += process.memory_info().rss / 1e6
             total[1] += sum(process.cpu_times()[:2])
     return totals
+
+
+def megabytes(used):
+    """Of all the processes that `usage` counted."""
+    return sum(memory for memory, _ in used.values())
