@@ -33,7 +33,7 @@ BUILT_IN = {
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,39}")
 RESERVED = frozenset(
     {BLEND, FIRST_BLEND, "channels", "clock", "disliked", "facets", "features", "frequency", "habits", "item_tokens"}
-    | {"guests", "inherited"}
+    | {"idle", "inherited", "user_retention_days"}
     | {"items", "repeats", "filter_only", "retries", "sampler", "seen", "shown", "user", "user_tokens", "users"}
     | {"weights", "max_users", "max_items", "max_features", "max_history", "max_pairs", "retry_window", "subsample"}
     | {"hard_negative_feature", "hard_negatives", "logq", "seed", "channel_configs", "channel_versions"}

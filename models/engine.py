@@ -41,13 +41,15 @@ from freshrecall.models.retrieval.retriever import Retriever
 from freshrecall.models.retrieval.rules import EditMark, outdating, request_filter
 from freshrecall.models.settings import ModelSettings, Profile
 from freshrecall.models.store.catalogue import Catalogue
-from freshrecall.models.store.eviction import Eviction
+from freshrecall.models.store.eviction import Eviction, Referrer
 from freshrecall.models.store.features import context_rows
 from freshrecall.models.store.guests import Guests
+from freshrecall.models.store.idle import IdleUsers
 from freshrecall.models.store.retries import RetryWindow
 from freshrecall.models.store.shared import TICK, Store
 from freshrecall.models.store.titles import Matches, search_step, title_of
 from freshrecall.models.store.visits import KINDS
+from freshrecall.models.store.withdrawals import withdrawn
 from freshrecall.models.training.examples import Examples, example_buffer
 from freshrecall.models.training.kinds import Kinds
 from freshrecall.models.training.observe import event_run, observe
@@ -57,7 +59,7 @@ from freshrecall.models.warm_up import exercise, tiny_settings
 from freshrecall.state.jit.threads import threads
 from freshrecall.state.tables.arrays import Array, Arrays
 from freshrecall.state.tables.history import unpack
-from freshrecall.state.tables.inventory import Inventory, digest_of, owner_of
+from freshrecall.state.tables.inventory import Inventory, LiveArrays, digest_of, owner_of
 from freshrecall.state.tables.ragged import read_row
 
 _SETTINGS, _PROFILE, _REQUEST = ModelSettings(), Profile(), Request()
@@ -82,14 +84,16 @@ class Engine:
         channels = list(self.channels.values())
         self.blend = Blend(store, channels)
         self.blend_trainer = BlendTrainer(store, self.blend, list(self.channels))
+        self.idle = IdleUsers(store)
+        referrers: list[Referrer] = [*channels, self.blend_trainer, self.sampler]
+        self._eviction = Eviction(store, referrers, self._catalogue, self.idle, self._guests)
         store.inventory.finish()
 
         self.kinds, self._run = Kinds(settings.kind_weights), event_run()
         self._examples = example_buffer(any(channel.needs_negatives for channel in channels))
-        self._eviction = Eviction(store, [*channels, self.blend_trainer, self.sampler, self._catalogue, self._guests])
         self.also_forgotten: dict[str, list[str]] = {}  # by the id of a recent `forget`, those merged with it
         self._item_changes = ItemChanges(store, self._catalogue, channels)
-        self._retriever = Retriever(store, self._catalogue, channels, self.blend)
+        self._retriever = Retriever(store, self._catalogue, self.idle, channels, self.blend)
         self._vectors = {channel.name: channel for channel in channels if isinstance(channel, VectorChannel)}
         slowest_first = sorted(channels, key=lambda channel: channel.name not in self._vectors)
         self._learners = [*(channel.learn for channel in slowest_first), self.blend.user.learn]
@@ -125,6 +129,7 @@ class Engine:
 
     def _change_user(self, record: UserRecord | Merge | Forget) -> None:
         if isinstance(record, UserRecord):
+            self.idle.rows([record.user])
             self._catalogue.apply_user(record)
         elif isinstance(record, Merge):
             self._merge(record)
@@ -135,11 +140,11 @@ class Engine:
     def _merge(self, merge: Merge) -> None:
         """Where both have a feature, the user's stays."""
         if merge.guest != merge.user:
-            guest, described = self.store.users.find(merge.guest), self._catalogue.users
-            own = described.get(self.store.users.find(merge.user)).features
+            (guest, user), described = self.idle.find([merge.guest, merge.user]).tolist(), self._catalogue.users
+            own = described.get(user).features
             gained: Patch = {name: value for name, value in described.get(guest).features.items() if name not in own}
             user = self._catalogue.apply_user(UserRecord(merge.user, patch=gained or None))
-            self._guests.merge(merge.guest, guest, user)
+            self._guests.merge(merge.guest, merge.user, guest, user)
             if guest:
                 self._eviction.drop_users(np.array([guest]))
 
@@ -149,13 +154,15 @@ class Engine:
             self.also_forgotten.clear()
         if names[1:]:
             self.also_forgotten[user] = names[1:]
-        if (rows := self.store.users.rows(names)).any():
+        if (rows := self.idle.find(names)).any():
             self._eviction.drop_users(rows[rows > 0])
+        self.store.records.erase()
 
     def _learn_run(self, events: Events) -> None:
         """Takes events within one tick. The run is cut before each visit that the blend samples."""
         store, run, size = self.store, self._run, len(events)
-        run.users[:size], run.items[:size] = store.users.add(events.users)[0], store.add_items(events.items)
+        run.returning[0] = len(self.idle) > 0
+        run.users[:size], run.items[:size] = self.idle.rows(events.users, observed=True), store.add_items(events.items)
         self.kinds.weigh(events, run.weights, run.levels)
         pack_into(f"{size}q", run.ms.data, 0, *events.ts)
         run.contexts[:size] = context_rows(events.contexts, self.settings.filter_only) if any(events.contexts) else 0
@@ -179,7 +186,6 @@ class Engine:
         if self.seq % TICK == 0:
             self._eviction.enforce()
             self._retries.evict()
-            self._guests.evict()
             for channel in self.channels.values():
                 channel.tick()
 
@@ -229,8 +235,7 @@ class Engine:
 
     def withdrawn(self, now: int) -> set[str]:
         """The items that are hidden, deleted or expired."""
-        offered = self.store.offered(now)
-        return set(filter(None, self.store.item_names[: len(offered)][~offered].tolist()))
+        return withdrawn(self.store, now)
 
     def outdating(self, profile: Profile, since: EditMark | None, now: int) -> tuple[dict[str, int], EditMark]:
         """Items that may no longer pass the profile's filter, each with the `seq` below which a list of it is outdated.
@@ -264,16 +269,18 @@ class Engine:
         return self.store.items.names(self.store.items.held())
 
     def knows_user(self, user: str) -> bool:
-        return self.store.users.find(user) > 0
+        return bool(self.store.users.find(user) or self.idle.among([user]))
 
     def known_users(self, users: Sequence[str]) -> list[str]:
-        return list(compress(users, self.store.users.rows(users).tolist()))
+        rows = self.store.users.rows(users)
+        idle = set(self.idle.among(list(compress(users, (rows == 0).tolist()))))
+        return [user for user, row in zip(users, rows.tolist(), strict=True) if row or user in idle]
 
     def knows_item(self, item: str) -> bool:
         return self.store.items.find(item) > 0
 
     def user_ids(self) -> list[str]:
-        return self.store.users.names(self.store.users.held())
+        return self.store.users.names(self.store.users.held()) + self.idle.names()
 
     def clicks(self, items: Sequence[str]) -> list[int]:
         """How many positive events each item has had."""
@@ -285,9 +292,10 @@ class Engine:
 
         An item has one for its strongest positive kind, one for dislikes, and one for impressions.
         """
-        row, entries = self.store.users.find(user), list[HistoryEntry]()
-        for kind, rows in zip((None, DISLIKE, IMPRESSION), self.store.histories, strict=True):
-            items, levels, seconds = unpack(read_row(rows, row)[::-1][:limit])
+        with self.idle.visiting_one(user) as row:
+            histories = [unpack(read_row(rows, row)[::-1][:limit]) for rows in self.store.histories]
+        entries = list[HistoryEntry]()
+        for kind, (items, levels, seconds) in zip((None, DISLIKE, IMPRESSION), histories, strict=True):
             kinds = [kind or HISTORY_KINDS[level % KINDS] for level in levels.tolist()]
             entries += map(HistoryEntry, self.store.item_names[items], kinds, (1000 * seconds).tolist())
         return sorted(entries, key=lambda entry: -entry.ts)[:limit]
@@ -339,9 +347,11 @@ class Engine:
         """How many records have been applied."""
         return self.store.seq
 
-    def arrays(self) -> dict[str, Array]:
-        """The whole state, as views of live memory."""
-        return self.store.inventory.views()
+    def arrays(self) -> LiveArrays:
+        """The whole state: views of live memory, and the records on disk."""
+        arrays = self.store.inventory.views()
+        arrays.records = self.store.records.saved()
+        return arrays
 
     def digest(self) -> str:
         return digest_of(self.arrays())
@@ -354,15 +364,17 @@ class Engine:
             seq=self.seq,
             events=int(self._clock["events"]),
             retries=int(self._clock["retries"]),
-            users=len(store.users),
+            users=len(store.users) + len(self.idle),
+            idle_users=len(self.idle),
+            idle_bytes=store.records.nbytes,
             items=len(store.items),
             features=len(store.features),
             clock=self._now(None),
-            evicted_users=store.users.evicted,
+            evicted_users=store.users.evicted + self.idle.expired,
             evicted_items=store.items.evicted,
             lists=self._retriever.usage.lists,
             fallback_lists=self._retriever.usage.fallback_lists,
-            coverage=self._retriever.usage.coverage(self.store.offered(self._now(None))),
+            coverage=self._retriever.usage.coverage(self._now(None)),
             memory=dict(memory),
             kinds=dict(self.kinds.met.most_common()),
         )

@@ -31,12 +31,17 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tru
     filter_only: Annotated[
         tuple[str, ...], Meta(description="Features, such as seller and stock, that filters use and models ignore")
     ] = ()
-    max_users: Annotated[Rows, Meta(description="Beyond this, the longest idle users are evicted")] = 2_000_000
+    max_users: Annotated[Rows, Meta(description="Users held in memory. Beyond this, idle ones move to disk")] = (
+        2_000_000
+    )
+    user_retention_days: Annotated[
+        float, Meta(gt=0, le=100_000, description="A user who has been on disk for this long is forgotten")
+    ] = 730.0
     max_items: Annotated[
         int, Meta(ge=16, le=30_000_000, description="Beyond this, items are evicted: the barely seen first")
     ] = 1_200_000
     max_features: Annotated[Rows, Meta(description="Distinct feature values held")] = 4_000_000
-    max_history: Annotated[Rows, Meta(description="History entries held, over all users")] = 50_000_000
+    max_history: Annotated[Rows, Meta(description="History entries held in memory, over all users")] = 50_000_000
     max_pairs: Annotated[Rows, Meta(description="ItemCF neighbours held, over all items")] = 40_000_000
     retry_window: Annotated[Rows, Meta(description="An event id is remembered for this many events with ids")] = (
         2_000_000

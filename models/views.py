@@ -31,11 +31,13 @@ class EngineStats(Struct):
     seq: int
     events: int
     retries: int
-    users: int
+    users: int  # in memory and on disk
+    idle_users: int  # on disk
+    idle_bytes: int  # before compression, with the ids that were merged
     items: int
     features: int
     clock: int
-    evicted_users: int
+    evicted_users: int  # at the end of their retention, or by release 0.1.0
     evicted_items: int
     lists: int
     fallback_lists: int

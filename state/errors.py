@@ -3,3 +3,7 @@
 
 class FreshrecallError(Exception):
     """A failure whose message names the cause and, where there is one, the remedy."""
+
+
+class DiskError(FreshrecallError):
+    """The disk failed under the model. No record is to blame."""

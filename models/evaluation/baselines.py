@@ -125,6 +125,7 @@ class Baselines:
 
     def _own_items(self, user: str, seen: Sequence[HistoryEntry]) -> list[str]:
         store = self._engine.store
-        repeats = read_row(store.tables.repeats, store.users.find(user))
+        with self._engine.idle.visiting_one(user) as row:
+            repeats = read_row(store.tables.repeats, row).copy()
         visits = dict(zip(store.item_names[repeats["item"]], repeats["count"].tolist(), strict=True))
         return sorted((entry.item for entry in seen if entry.kind != SEEN), key=lambda item: -visits.get(item, 1))

@@ -27,6 +27,7 @@ assert POOL_SIZE < SEEN
 
 QUERY = record(
     now="i8",
+    last_ms="i8",  # the time of the user's last visit
     user="i4",  # 0 for an unknown one
     length="i4",  # of the history
     visits="i4",  # in it

@@ -49,7 +49,7 @@ def _begin(pool: Pool, eligibility: Eligibility, tables: Tables, last_ms: int, n
     query = pool.query[0]
     history = pool.history[: query.length]
     has_baskets = query.length > query.visits or (query.length > 0 and is_tied(history[-1]))
-    query.in_basket = has_baskets and now == last_ms
+    query.last_ms, query.in_basket = last_ms, has_baskets and now == last_ms
     then = now if query.in_basket else next_visit_ms(tables.clock[0], last_ms, now)
     query.again = begin_rules(eligibility, tables, query.user, history, now, only_seen)
     query.depth, query.ties = copy_newest(history, then // 1000, RECENT_SECONDS, pool.seeds, pool.ages)

@@ -78,8 +78,9 @@ def allot(recipe: Recipe, shares: Array, queries: Array, eligibility: Array, cou
     for n in range(len(parts)):
         share = max(shares[n] / total, _MIN_SHARE) if parts[n].shared else 0.0
         counts[n] = max(round(share * plan.depth), parts[n].least)
-    # A fraction of a place is a whole one for that share of lists. Asking again gives the same list.
-    draw = uniform((query.user << 32) + (query.newest << 7) + query.length, _NEW_PLACES_STREAM)
+    # A fraction of a place is a whole one for that share of lists. Asking again gives the same list,
+    # whichever row the user is in.
+    draw = uniform((query.last_ms << 16) + (query.newest << 7) + query.length, _NEW_PLACES_STREAM)
     query.new_places, query.thorough, eligibility[0].seen_too = (
         int(plan.new_places + draw),
         plan.thorough,

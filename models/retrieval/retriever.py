@@ -23,7 +23,8 @@ from freshrecall.models.retrieval.usage import ListUsage
 from freshrecall.models.retrieval.workspace import Workspace
 from freshrecall.models.settings import Profile
 from freshrecall.models.store.catalogue import Catalogue
-from freshrecall.models.store.shared import Store
+from freshrecall.models.store.idle import IdleUsers
+from freshrecall.models.store.shared import VISITORS, Store
 from freshrecall.state.jit.threads import threads
 from freshrecall.state.tables.arrays import Array
 
@@ -34,7 +35,10 @@ _MIN_BATCH, _BATCHES_PER_THREAD = 8, 4
 
 
 class Retriever:
-    def __init__(self, store: Store, catalogue: Catalogue, channels: Sequence[Channel], blend: Blend) -> None:
+    def __init__(
+        self, store: Store, catalogue: Catalogue, idle: IdleUsers, channels: Sequence[Channel], blend: Blend
+    ) -> None:
+        self._users = idle
         self._store, self._catalogue, self._channels, self._blend = store, catalogue, channels, blend
         self.planner, self.filter_index = Planner(channels), FilterIndex(store, catalogue.edits)
         names = [channel.name for channel in channels]
@@ -43,7 +47,7 @@ class Retriever:
         self._training_plans = self.planner.plans(_PLAIN_REQUEST, self._training_profile)
         self._share_scratch = new_share_scratch()
         # There are as many as have ever been in use at once. One whose call failed is not put back.
-        self._idle: list[Workspace] = []
+        self._spaces: list[Workspace] = []
 
     def for_users(self, users: Sequence[str], profile: Profile, now: int, k: int | None = None) -> list[CandidateList]:
         plans = self.planner.plans(Request(k=k), profile)
@@ -75,18 +79,23 @@ class Retriever:
         write: Callable[[Workspace, Sequence[str], Array], list[T]],
     ) -> list[T]:
         """Batches are small enough for the threads to end together."""
-        k, rows = plans.known.k, self._store.users.rows(users)
-        size = min(max(len(users) // (_BATCHES_PER_THREAD * threads.count), _MIN_BATCH), MAX_ENTRIES // k)
+        k, made = plans.known.k, list[list[T]]()
 
-        def make(first: int) -> list[T]:
-            space, some = self._borrow(profile), users[first : first + size]
-            sizes = space.make_lists(plans, some, rows[first : first + size], now)
+        def make(some: Sequence[str], rows: Array) -> list[T]:
+            space = self._borrow(profile)
+            sizes = space.make_lists(plans, some, rows, now)
             self.usage.count(space.listing.entries, len(sizes), k)
             lists = write(space, some, sizes)
-            self._idle.append(space)
+            self._spaces.append(space)
             return lists
 
-        return list(chain.from_iterable(threads.run([partial(make, first) for first in range(0, len(users), size)])))
+        for start in range(0, len(users), VISITORS):
+            part = users[start : start + VISITORS]
+            size = min(max(len(part) // (_BATCHES_PER_THREAD * threads.count), _MIN_BATCH), MAX_ENTRIES // k)
+            with self._users.visiting(part) as rows:
+                batches = (slice(first, first + size) for first in range(0, len(part), size))
+                made += threads.run([partial(make, part[batch], rows[batch]) for batch in batches])
+        return list(chain.from_iterable(made))
 
     def answer(self, request: Request, profile: Profile, now: int, counted: bool) -> CandidateList:
         return self._answer(self.planner.plans(request, profile), request, profile, now, counted)
@@ -103,14 +112,15 @@ class Retriever:
         trainer.sample_visit(space.pool, space.inputs, space.scores, hurried)
         if plan is known:
             update_shares(space.ranker.shares, space.counts, space.pool, space.scores, self._share_scratch)
-        self._idle.append(space)
+        self._spaces.append(space)
 
     def query_vector(self, channel: VectorChannel, request: Request, now: int) -> Array:
         space, number = self._borrow(_PLAIN_PROFILE), self._channels.index(channel)
-        space.begin_request(request, now)
-        space.run(number, EMBED)
+        with self._users.visiting_one(request.user) as user:
+            space.begin_request(request, user, now)
+            space.run(number, EMBED)
         vector: Array = space.searches[number].scratch.vector.copy()
-        self._idle.append(space)
+        self._spaces.append(space)
         return vector
 
     def nearest(self, channel: VectorChannel, vector: Array, k: int, now: int, exact: bool) -> tuple[Array, Array]:
@@ -118,26 +128,27 @@ class Retriever:
         space = self._borrow(_PLAIN_PROFILE)
         search = space.searches[self._channels.index(channel)]
         rows, scores = channel.nearest(search, vector, ALONE * k, self._store.offered(now), exact)
-        self._idle.append(space)
+        self._spaces.append(space)
         return rows[:k], scores[:k]
 
     def _answer(self, plans: Plans, request: Request, profile: Profile, now: int, counted: bool) -> CandidateList:
         own, space = request_filter(request.filter, self._catalogue.edits), self._borrow(profile)
-        plan = plans.known if space.begin_request(request, now, own) else plans.unknown
-        space.fill_pool(plan)
-        space.relate(plan)
-        size = space.choose(plan)
-        if counted:
-            self.usage.count(space.listing.entries, 1, plan.k)
-        (answer,) = space.write([request.user], request.id, [size], plan.k, now)
-        if request.explain:
-            answer.explain = space.explain(plan, size)
-        self._idle.append(space)
+        with self._users.visiting_one(request.user) as user:
+            plan = plans.known if space.begin_request(request, user, now, own) else plans.unknown
+            space.fill_pool(plan)
+            space.relate(plan)
+            size = space.choose(plan)
+            if counted:
+                self.usage.count(space.listing.entries, 1, plan.k)
+            (answer,) = space.write([request.user], request.id, [size], plan.k, now)
+            if request.explain:
+                answer.explain = space.explain(plan, size)
+        self._spaces.append(space)
         return answer
 
     def _borrow(self, profile: Profile) -> Workspace:
         try:
-            space = self._idle.pop()
+            space = self._spaces.pop()
         except IndexError:
             space = Workspace(self._store, self._catalogue, self.filter_index, self._channels, self._blend)
         space.set_profile(profile)

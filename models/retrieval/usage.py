@@ -10,6 +10,7 @@ from freshrecall.state.jit.kernel import kernel, pinned
 from freshrecall.state.tables.arrays import Array, record, zeros
 
 _COVERAGE_LISTS = 100_000  # coverage counts the items of about this many recent lists
+_COVERAGE_ROWS = 1 << 15  # in a larger catalogue it looks at a sample of at most this many
 
 
 @pinned
@@ -28,7 +29,7 @@ def _count(totals: Array, last_listed: Array, entries: Entries, lists: int, k: i
 class ListUsage:
     def __init__(self, store: Store, fallback: int) -> None:
         """`fallback` is that channel's bit of `sources`."""
-        self._fallback = fallback
+        self._store, self._fallback = store, fallback
         self._totals = zeros(1, record(lists="i8", fallbacks="i8"))
         self._last_listed = zeros(store.items.capacity, np.int64)  # by item: the number of the last list that had it
 
@@ -44,7 +45,10 @@ class ListUsage:
     def count(self, entries: Entries, lists: int, k: int) -> None:
         _count(self._totals, self._last_listed, entries, lists, k, self._fallback)
 
-    def coverage(self, offered: Array) -> float:
+    def coverage(self, now: int) -> float:
         """The share of the items on offer that were in a recent list."""
-        recent = self._last_listed[: len(offered)] > max(self.lists - _COVERAGE_LISTS, 0)
+        used = self._store.items.used()
+        step = used // _COVERAGE_ROWS + 1
+        offered = self._store.offered(now, step)
+        recent = self._last_listed[:used:step] > max(self.lists - _COVERAGE_LISTS, 0)
         return int(np.count_nonzero(recent & offered)) / max(int(np.count_nonzero(offered)), 1)

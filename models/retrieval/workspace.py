@@ -161,8 +161,9 @@ class Workspace:
         self._stages.run(BEGIN, user)
         return _is_known(self._maker)
 
-    def begin_request(self, request: Request, now: int, own_filter: Sequence[Condition] = ()) -> bool:
-        store, user = self._store, self._store.users.find(request.user) if request.user else 0
+    def begin_request(self, request: Request, user: int, now: int, own_filter: Sequence[Condition] = ()) -> bool:
+        """`user` is the row of the request's."""
+        store = self._store
         if request.items or request.history:
             known = self._begin_with_items(request, user, now)
         else:
@@ -219,7 +220,8 @@ class Workspace:
         """Turns the entries of these users' lists from rows into ids."""
         entries, names, seq = self.listing.entries, self._store.item_names, self._store.seq
         items, because, sources, scores = (column[: len(sizes) * k].reshape(-1, k) for column in entries)
-        columns = names.take(items), scores, self._source_names.of(sources), names.take(because)
+        named = names[np.concatenate([items, because])]
+        columns = named[: len(sizes)], scores, self._source_names.of(sources), named[len(sizes) :]
         lists = [
             CandidateList(user=user, request=request, seq=seq, ts=ts, items=ids, scores=values, sources=by, because=why)
             for user, ids, values, by, why in zip(users, *map(np.ndarray.tolist, columns), strict=True)

@@ -7,13 +7,15 @@ from typing import Protocol
 
 import numpy as np
 
-from freshrecall.models.store.shared import Store
-from freshrecall.state.jit.kernel import long_kernel
-from freshrecall.state.tables import history
-from freshrecall.state.tables.arrays import Array
-from freshrecall.state.tables.ids import EVICTED_SHARE, IdTable
-from freshrecall.state.tables.ragged import Ragged, resize, row_of
+from freshrecall.models.store.guests import Guests
+from freshrecall.models.store.idle import IdleUsers
+from freshrecall.models.store.references import drop_features, drop_items, every_row
+from freshrecall.models.store.shared import TICK, Store
+from freshrecall.state.tables.arrays import Array, zeros
+from freshrecall.state.tables.ids import EVICTED_SHARE, lowest
 
+_MOVED_AT_ONCE = 2 * TICK  # users, at most: it takes about 10 ms
+_WINDOW = EVICTED_SHARE * _MOVED_AT_ONCE  # the rows among which they are the longest idle
 _ROOM_PER_ENTRY = 3  # that a history may reserve before the room counts against `max_history`
 _FEW_CLICKS = 3
 _TIER = 1 << 50  # ticks. A row goes before all those of a higher tier, however long they have been idle
@@ -27,55 +29,57 @@ class Referrer(Protocol):
     def drop_users(self, dropped: Array) -> None: ...
 
 
-@long_kernel
-def _drop_repeats(repeats: Ragged, users: int, dropped: Array) -> None:
-    for user in range(users):
-        held, size = row_of(repeats, user), 0
-        for at in range(len(held)):
-            held[size] = held[at]
-            size += not dropped[held[size].item]
-        resize(repeats, user, size, 0)
-
-
-@long_kernel
-def _drop_tokens(tokens: Ragged, rows: int, dropped: Array) -> None:
-    for row in range(rows):
-        held, size = row_of(tokens, row), 0
-        for at in range(len(held)):
-            held[size] = held[at]
-            size += not dropped[held[size].feature]
-        resize(tokens, row, size, 0)
-
-
-def _flags(table: IdTable, rows: Array) -> Array:
-    dropped = np.zeros(table.used(), np.bool_)
-    dropped[rows] = True
-    return dropped
-
-
 class Eviction:
-    def __init__(self, store: Store, referrers: Sequence[Referrer]) -> None:
-        self._store, self._referrers = store, referrers
+    def __init__(
+        self, store: Store, referrers: Sequence[Referrer], catalogue: Referrer, idle: IdleUsers, guests: Guests
+    ) -> None:
+        self._store, self._referrers, self._catalogue, self._idle, self._guests = (
+            store,
+            referrers,
+            catalogue,
+            idle,
+            guests,
+        )
+        self._hand = store.inventory.add("idle.hand", 1, np.int64)  # the user's row at which the next window starts
+        self._flags = zeros(store.users.capacity, np.bool_)
 
     def enforce(self) -> None:
         store = self._store
         users, items, features = store.users, store.items, store.features
-        last_ticks = store.tables.users["last_tick"]
-        if len(users) > users.cap:
-            self.drop_users(users.choose_evictions(last_ticks))
+        if expired := self._idle.due():
+            self.drop_users(self._idle.rows(expired))
+        while len(users) > users.cap:
+            self._move_users(len(users) - users.cap + users.cap // EVICTED_SHARE)
         while self._history_entries() > store.settings.max_history:
-            self.drop_users(users.choose_evictions(last_ticks, len(users) // EVICTED_SHARE + 1))
+            self._move_users(len(users) // EVICTED_SHARE + 1)
         if len(items) > items.cap:
-            self._drop_items(items.choose_evictions(self._item_priority()))
+            self._evict_items()
         if len(features) > features.cap:
-            self._drop_features(features.choose_evictions(store.holders))
+            self._evict_features()
         for table in (users, items, features):
             table.compact()
 
     def drop_users(self, rows: Array) -> None:
-        dropped = _flags(self._store.users, rows)
-        for referrer in self._referrers:
-            referrer.drop_users(dropped)
+        """For good."""
+        self._guests.drop(self._store.users.names(rows))
+        self._release_users(rows, [*self._referrers, self._catalogue])
+
+    def _move_users(self, count: int) -> None:
+        """To disk, where they still hold their features. A large table is looked at a window at a time."""
+        users, start = self._store.users, int(self._hand[0])
+        rows = users.held(start, start + _WINDOW)
+        if users.used() > _WINDOW:
+            count = min(count, len(rows) // EVICTED_SHARE + 1)
+            self._hand[0] = start + _WINDOW if start + _WINDOW < users.used() else 0
+        if len(rows := lowest(rows, self._store.tables.users["last_tick"], count)):
+            self._idle.move_out(rows)
+            self._release_users(rows, self._referrers)
+
+    def _release_users(self, rows: Array, referrers: Sequence[Referrer]) -> None:
+        self._flags[rows] = True
+        for referrer in referrers:
+            referrer.drop_users(self._flags[: self._store.users.used()])
+        self._flags[rows] = False
         self._store.users.release(rows)
 
     def _history_entries(self) -> int:
@@ -101,18 +105,21 @@ class Eviction:
         priority: Array = tiers * _TIER + flagged * (_TIER // 2) + rows["last_tick"]
         return priority
 
-    def _drop_items(self, rows: Array) -> None:
-        store, dropped = self._store, _flags(self._store.items, rows)
-        for referrer in self._referrers:
+    def _evict_items(self) -> None:
+        store, since = self._store, self._store.items.evicted
+        rows = store.items.choose_evictions(self._item_priority())
+        store.items_evicted_at[rows] = store.items.evicted
+        dropped = store.items_evicted_at[: store.items.used()] > since
+        for referrer in (*self._referrers, self._catalogue):
             referrer.drop_items(dropped)
-        for entries in store.histories:
-            history.drop_items(entries, store.users.used(), dropped)
-        _drop_repeats(store.tables.repeats, store.users.used(), dropped)
+        drop_items(store, *every_row(store.users.used(), since))
         store.items.release(rows)
-        store.item_names[rows] = None
+        store.item_names.forget(rows)
 
-    def _drop_features(self, rows: Array) -> None:
-        store, dropped = self._store, _flags(self._store.features, rows)
-        _drop_tokens(store.item_tokens, store.items.used(), dropped)
-        _drop_tokens(store.user_tokens, store.users.used(), dropped)
+    def _evict_features(self) -> None:
+        store, since = self._store, self._store.features.evicted
+        rows = store.features.choose_evictions(store.holders)
+        store.features_evicted_at[rows] = store.features.evicted
+        drop_features(store, store.item_tokens, *every_row(store.items.used(), since))
+        drop_features(store, store.user_tokens, *every_row(store.users.used(), since))
         store.features.release(rows)

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Sequence
 
-from freshrecall.models.records import MAX_ID_BYTES
+from msgspec.msgpack import decode, encode
+
 from freshrecall.models.store.features import CONTEXT_TOKENS
 from freshrecall.models.store.opinions import enter_dislike, enter_impression, mark_seen, outweighs_dislike
-from freshrecall.models.store.shared import TICK, Store, Tables
+from freshrecall.models.store.shared import Store, Tables
 from freshrecall.models.store.visits import add_repeats, enter_positive
 from freshrecall.state.jit.kernel import inlined, kernel, pinned
-from freshrecall.state.tables.arrays import Array
 from freshrecall.state.tables.history import MUTED, is_tied, item_of, level_of, position, seconds_of
-from freshrecall.state.tables.ids import IdTable
-from freshrecall.state.tables.ragged import read_row, row_of, set_row
+from freshrecall.state.tables.ragged import row_of
 
 _GUESTS_KEPT = 256  # of one user
-
-_set_row = pinned(set_row)
+_OWNER = b"o"  # and a guest's id: the key of the id that it was merged into
+_GUESTS = b"g"  # and a user's id: the key of their guests' ids, oldest first
 
 
 @inlined
@@ -51,49 +50,43 @@ def _join(tables: Tables, guest: int, user: int) -> None:
 
 
 class Guests:
-    """The ids that were merged, each with the row of its user."""
+    """The ids that were merged. They are on disk, for as long as their user is known."""
 
     def __init__(self, store: Store) -> None:
-        self._store = store
-        self._ids = ids = IdTable(store.inventory, "guests", store.settings.max_users, TICK, MAX_ID_BYTES)
-        self._owners, self._ticks = ids.column("guests.owners", np.int32), ids.column("guests.ticks", np.int64)
-        # It may name rows that have since gone to another user's guest.
-        self._of_user = store.users.ragged("guests.of_user", np.int32, store.users.capacity * _GUESTS_KEPT)
+        self._store, self._records = store, store.records
 
-    def merge(self, name: str, guest: int, user: int) -> None:
-        """`guest` is that id's row in the user table, or 0. The caller drops it."""
+    def merge(self, name: str, into: str, guest: int, user: int) -> None:
+        """`guest` and `user` are those ids' rows in the user table. The guest's may be 0, and the caller drops it."""
         if guest:
             _join(self._store.tables, guest, user)
-        own, inherited, (new,) = self._held_by(user), self._held_by(guest), self._ids.add([name])[0]
-        rows = np.concatenate([own[own != new], inherited[inherited != new], [new]]).astype(np.int32)
-        self._ids.release(rows[:-_GUESTS_KEPT])
-        rows = rows[-_GUESTS_KEPT:]
-        self._owners[rows], self._ticks[new] = user, self._store.tick
-        _set_row(self._of_user, user, rows)
+        if before := self._owner_of(name):
+            self._set_guests(before, [other for other in self._guests_of(before) if other != name])
+        inherited = self._guests_of(name)
+        self._set_guests(name, [])
+        self._set_guests(into, [*self._guests_of(into), *inherited, name][-_GUESTS_KEPT:])
 
     def same_person(self, name: str) -> list[str]:
         """This id, the one that it was merged into, and all that were merged into either."""
-        users, owner = self._store.users, int(self._owners[self._ids.find(name)])
-        rows = np.concatenate([self._held_by(users.find(name)), self._held_by(owner)])
-        return list(
-            dict.fromkeys([name, *users.names(np.array([owner] if owner else [], int)), *self._ids.names(rows)])
-        )
+        owner = self._owner_of(name)
+        others = [owner, *self._guests_of(name), *self._guests_of(owner)] if owner else self._guests_of(name)
+        return list(dict.fromkeys([name, *others]))
 
-    def evict(self) -> None:
-        if len(self._ids) > self._ids.cap:
-            self._ids.release(self._ids.choose_evictions(self._ticks))
-        self._ids.compact()
+    def drop(self, users: Sequence[str]) -> None:
+        for key in self._records.get([_GUESTS + user.encode() for user in users]):
+            self._set_guests(key[len(_GUESTS) :].decode(), [])
 
-    def drop_users(self, dropped: Array) -> None:
-        if len(self._ids):
-            users = np.flatnonzero(dropped)
-            if held := list(map(self._held_by, users[self._of_user.spans["size"][users] > 0].tolist())):
-                self._ids.release(np.concatenate(held))
+    def _owner_of(self, guest: str) -> str:
+        return b"".join(self._records.get([_OWNER + guest.encode()]).values()).decode()
 
-    def drop_items(self, dropped: Array) -> None:
-        """It names no items."""
+    def _guests_of(self, user: str) -> list[str]:
+        return [name for names in self._records.get([_GUESTS + user.encode()]).values() for name in decode(names)]
 
-    def _held_by(self, user: int) -> Array:
-        rows = read_row(self._of_user, user)
-        held: Array = rows[self._owners[rows] == user]
-        return held
+    def _set_guests(self, user: str, guests: list[str]) -> None:
+        """None of them may be another user's."""
+
+        def as_records(names: list[str]) -> dict[bytes, bytes]:
+            owners = {_OWNER + name.encode(): user.encode() for name in names}
+            return owners | {_GUESTS + user.encode(): encode(names)} if names else {}
+
+        old, new = as_records(self._guests_of(user)).items(), as_records(guests).items()
+        self._records.change(dict(old - new), dict(new - old))

@@ -10,14 +10,18 @@ from freshrecall.models.records import MAX_ID_BYTES
 from freshrecall.models.settings import ModelSettings
 from freshrecall.models.store.facets import FACET, MAX_FACETS
 from freshrecall.models.store.features import CONTEXT_TOKENS, MAX_TOKENS, TOKEN, TOKEN_BYTES
+from freshrecall.models.store.names import ItemNames
 from freshrecall.state.jit.kernel import inlined
 from freshrecall.state.jit.simd import CACHE_LINE, prefetch
+from freshrecall.state.storage.records import Records
 from freshrecall.state.tables.arrays import Array, record
 from freshrecall.state.tables.ids import IdTable
 from freshrecall.state.tables.inventory import Inventory
 from freshrecall.state.tables.ragged import Ragged
 
 TICK = 1024  # records between two rounds of upkeep, such as checking the caps
+VISITORS = TICK  # the user table's last rows, in which users on disk answer questions
+_SPARE_USERS = 2 * TICK + VISITORS  # rows beyond the cap, with those for users who come back only to be dropped
 SEEN_KEPT = 5000  # items in a user's history, and in their dislikes
 REPEATS_KEPT = 2048  # items that a user has had more than once
 SHOWN_KEPT = 256  # impressions
@@ -97,7 +101,7 @@ def prefetch_tokens(tokens: Ragged, row: int) -> None:
 class Store:
     def __init__(self, settings: ModelSettings, inventory: Inventory) -> None:
         self.settings, self.inventory = settings, inventory
-        self.users = IdTable(inventory, "users", settings.max_users, TICK, MAX_ID_BYTES)
+        self.users = IdTable(inventory, "users", settings.max_users, _SPARE_USERS, MAX_ID_BYTES)
         self.items = IdTable(inventory, "items", settings.max_items, TICK, MAX_ID_BYTES)
         self.features = IdTable(inventory, "features", settings.max_features, TICK * MAX_TOKENS, TOKEN_BYTES)
         entries = settings.max_history + TICK * SEEN_KEPT
@@ -120,9 +124,12 @@ class Store:
         self.user_tokens = self.users.ragged("user_tokens", TOKEN, self.users.capacity * MAX_TOKENS)
         self.facets = self.items.ragged("facets", FACET, self.items.capacity * MAX_FACETS)
         self.holders = self.features.column("features.holders", np.int32)  # how many items and users have a feature
-        self.item_names = np.full(self.items.used() + TICK, None, object)  # by row, for writing lists
-        held = self.items.held()
-        self.item_names[held] = np.array(self.items.names(held), object)
+        self.item_names, self.records = ItemNames(self.items), Records(inventory, "idle.records")
+        # By row: the table's count of evictions when the row was last evicted. It outlasts the row's id.
+        self.items_evicted_at = inventory.add("items.evicted_at", self.items.capacity, np.int64, self.items.used)
+        self.features_evicted_at = inventory.add(
+            "features.evicted_at", self.features.capacity, np.int64, self.features.used
+        )
 
     @property
     def seq(self) -> int:
@@ -140,20 +147,17 @@ class Store:
     def histories(self) -> tuple[Ragged, Ragged, Ragged]:
         return self.tables.seen, self.tables.disliked, self.tables.shown
 
-    def offered(self, now: int) -> Array:
-        """By row: whether the item is neither hidden, deleted nor expired. It reads the whole catalogue."""
-        status = self.tables.status[: self.items.used()]
+    def offered(self, now: int, step: int = 1) -> Array:
+        """For every `step`th row: whether the item is neither hidden, deleted nor expired."""
+        status = self.tables.status[: self.items.used() : step]
         offered: Array = status == OFFERED
         expiring = np.flatnonzero(status == EXPIRING)
-        offered[expiring] = now < self.tables.items["expires"][expiring]
+        offered[expiring] = now < self.tables.items["expires"][expiring * step]
         return offered
 
     def add_items(self, names: list[str]) -> Array:
         """The items' rows, created where needed."""
         rows, created = self.items.add(names)
         if created:
-            if self.items.used() > len(self.item_names):
-                self.item_names = np.concatenate([self.item_names, np.full(self.items.used(), None, object)])
-            for at in created:
-                self.item_names[rows[at]] = names[at]
+            self.item_names.forget(rows[created])
         return rows

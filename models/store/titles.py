@@ -52,8 +52,8 @@ def search_step(store: Store, described: Descriptions, text: str, start: int, li
     stop = start + len(titles)
     found = {
         row: _folded(f"{_first_title(msgspec.structs.astuple(title)) or ''} {item}")
-        for row, item, title in zip(range(start, stop), store.item_names[start:stop].tolist(), titles, strict=True)
-        if item is not None
+        for row, item, title in zip(range(start, stop), store.items.names(np.arange(start, stop)), titles, strict=True)
+        if item
     }
     for word in set(_folded(text).split()):
         found = {row: words for row, words in found.items() if word in words}

@@ -26,7 +26,7 @@ from freshrecall.state.tables.history import (
     remove,
     seconds_of,
 )
-from freshrecall.state.tables.ragged import row_of
+from freshrecall.state.tables.ragged import row_of, settle
 
 MAX_TARGETS = 256
 
@@ -53,6 +53,7 @@ class EventRun(NamedTuple):
     levels: Array  # with which they enter a history
     ms: Array
     contexts: Array
+    returning: Array  # one flag: some of the users may have come from disk
 
 
 class SampledVisit(NamedTuple):
@@ -64,7 +65,7 @@ class SampledVisit(NamedTuple):
 
 def event_run() -> EventRun:
     columns = (zeros(TICK, dtype) for dtype in (np.int32, np.int32, np.float32, np.int32, np.int64))
-    return EventRun(*columns, contexts=zeros((TICK, CONTEXT_TOKENS), np.uint16))  # type: ignore[misc]
+    return EventRun(*columns, contexts=zeros((TICK, CONTEXT_TOKENS), np.uint16), returning=zeros(1, np.bool_))  # type: ignore[misc]
 
 
 @inlined
@@ -161,6 +162,14 @@ def _may_be_sampled(tables: Tables, sampled: Any, user: int, item: int, ms: int)
 
 
 @inlined
+def _settle_histories(tables: Tables, user: int) -> None:
+    settle(tables.seen, user)
+    settle(tables.repeats, user)
+    settle(tables.disliked, user)
+    settle(tables.shown, user)
+
+
+@inlined
 def _prefetch(tables: Tables, sampler: Sampler, run: EventRun, at: int, stop: int) -> None:
     """Loads the rows of a later event, and the history of a sooner one, whose rows have arrived by now."""
     later, sooner = min(at + _PREFETCH_AHEAD, stop - 1), min(at + _PREFETCH_AHEAD // 2, stop - 1)
@@ -197,6 +206,8 @@ def observe(
     for n in range(start, stop):
         _prefetch(tables, sampler, run, n, stop)
         user, item = run.users[n], run.items[n]
+        if run.returning[0]:
+            _settle_histories(tables, user)
         ms = clock.ms + 1 if run.ms[n] == NO_TIME else run.ms[n]
         if run.weights[n] <= 0:
             _count_event(tables, user, item, ms)

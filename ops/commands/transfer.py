@@ -35,10 +35,7 @@ def snapshot(source: str, path: Path, token: str | None = None) -> None:
     """`source` is a running worker's URL or a stopped worker's data folder."""
     if is_url(source):
         with replacing(path) as partial:
-            saved = _download(source, partial, token)
-            for name in saved:
-                for _ in saved.pages(name):  # reading checks the checksums
-                    pass
+            _download(source, partial, token).check()
         return
     if not (Path(source) / "checkpoints").is_dir():
         raise FreshrecallError(f"{source} holds no checkpoint. Name a worker's data folder, or its http:// address")

@@ -295,6 +295,8 @@ tests:
     input_series:
       - { series: 'freshrecall_rows{job="troubled", instance="a", table="items"}', values: 950x20 }
       - { series: 'freshrecall_rows_limit{job="troubled", instance="a", table="items"}', values: 1000x20 }
+      - { series: 'freshrecall_rows{job="healthy", instance="b", table="users"}', values: 1000x20 }
+      - { series: 'freshrecall_rows_limit{job="healthy", instance="b", table="users"}', values: 1000x20 }
       - { series: 'freshrecall_rows{job="healthy", instance="b", table="items"}', values: 850x20 }
       - { series: 'freshrecall_rows_limit{job="healthy", instance="b", table="items"}', values: 1000x20 }
     alert_rule_test:

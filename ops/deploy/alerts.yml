@@ -132,7 +132,7 @@ groups:
           summary: "{{ $labels.instance }} is not replacing lists that hold withdrawn items"
 
       - alert: FreshrecallNearCap
-        expr: freshrecall_rows > 0.9 * freshrecall_rows_limit
+        expr: freshrecall_rows{table!="users"} > 0.9 * freshrecall_rows_limit
         for: 10m
         labels: { severity: warning }
         annotations:

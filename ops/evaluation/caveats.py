@@ -110,8 +110,8 @@ def about_results(results: Results, report: Report) -> Iterator[str]:
     yield from _about_repeats(results.repeats)
     if results.evicted_users:
         yield (
-            f"{results.evicted_users:,} users were evicted, and count as new when they come back. Raise "
-            "`model.max_users` or `model.max_history`, unless your deployment has these limits."
+            f"{results.evicted_users:,} users passed their retention, and count as new when they come back. Raise "
+            "`model.user_retention_days`, unless your deployment has this limit."
         )
     if (users := report.tested_users[headline_segment(report.task)]) < MIN_USERS:
         yield f"Too few users were tested for an interval: {users}, where it takes {MIN_USERS}. Use more of the log."

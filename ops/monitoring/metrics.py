@@ -142,10 +142,12 @@ def _model(stats: EngineStats, caps: dict[str, Cap]) -> Iterator[Metric]:
     yield _family("retried_events_total", "Events dropped because their id was known", stats.retries)
     yield _family("lists_total", "Lists made, for topics and for requests", stats.lists)
     yield _family("fallback_lists_total", "Lists that fell back on what is trending", stats.fallback_lists)
-    yield _family("rows", "Rows held", {table: cap.rows for table, cap in caps.items()}, "table")
+    yield _family("rows", "Rows held in memory", {table: cap.rows for table, cap in caps.items()}, "table")
     yield _family("rows_limit", "The most rows held", {table: cap.limit for table, cap in caps.items()}, "table")
     evicted = {"users": stats.evicted_users, "items": stats.evicted_items}
-    yield _family("evictions_total", "Idle rows dropped to make room", evicted, "table")
+    yield _family("evictions_total", "Items dropped to make room, and users past their retention", evicted, "table")
+    yield _family("idle_users", "Users on disk", stats.idle_users)
+    yield _family("idle_bytes", "The size of the users on disk, before compression", stats.idle_bytes)
     yield _family("memory_bytes", "The size of the model's state", stats.memory, "store")
 
 

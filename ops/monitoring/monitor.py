@@ -97,6 +97,7 @@ class Monitor:
             **msgspec.structs.asdict(worker) | changed,
             events=stats.events if stats else 0,
             users=stats.users if stats else 0,
+            idle_users=stats.idle_users if stats else 0,
             items=stats.items if stats else 0,
             lags=worker.lag,
             seq=stats.seq if stats else 0,
@@ -124,7 +125,7 @@ class Monitor:
         if (stats := self.stats) is None:
             return {}
         return {
-            "users": Cap(stats.users, self.model.max_users),
+            "users": Cap(stats.users - stats.idle_users, self.model.max_users),
             "items": Cap(stats.items, self.model.max_items),
             "features": Cap(stats.features, self.model.max_features),
         }
@@ -180,7 +181,8 @@ class Monitor:
 
     def _warn_of_caps(self) -> None:
         for table, cap in self.caps().items():
-            if cap.rows > NEAR_CAP * cap.limit and (table, cap.limit) not in self._near_caps:
+            loses = table != "users"  # those move to disk
+            if loses and cap.rows > NEAR_CAP * cap.limit and (table, cap.limit) not in self._near_caps:
                 self._near_caps.add((table, cap.limit))
                 log.warning(
                     "the model has %d %s, and evicts some beyond %d: see model.max_%s",

@@ -22,7 +22,7 @@ class Quality(Struct):
 
 
 class Cap(Struct):
-    """A table's size, and the size beyond which rows are evicted."""
+    """A table's size, and the size beyond which rows are evicted, or users move to disk."""
 
     rows: int
     limit: int
@@ -38,6 +38,7 @@ class Status(WorkerStatus, kw_only=True):
 
     events: Annotated[int, Meta(description="Interactions learned, ever")]
     users: int
+    idle_users: Annotated[int, Meta(description="Those of the users who are on disk")]
     items: int
     lag: Annotated[int, Meta(description="Input records not yet done, over all workers")]  # type: ignore[assignment]
     lags: Lag

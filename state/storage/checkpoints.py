@@ -8,7 +8,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -19,7 +19,9 @@ from xxhash import xxh3_128_digest
 
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.storage.database import REMEDY, CheckpointError, claim, open_database, table_options
+from freshrecall.state.storage.frozen import frozen, rejoin_huge_pages
 from freshrecall.state.storage.generations import (
+    LINES_PER_PAGE,
     MANIFEST_KEY,
     Generation,
     GenerationWriter,
@@ -27,10 +29,13 @@ from freshrecall.state.storage.generations import (
     PageRef,
     StoredArray,
     page_key,
+    patch_pieces,
     read_pages,
 )
-from freshrecall.state.storage.saved import FORMAT_VERSION, ArraySpec, DamagedError, Saved, pages_of
+from freshrecall.state.storage.record_links import RecordLinks
+from freshrecall.state.storage.saved import FORMAT_VERSION, LINE_BYTES, ArraySpec, DamagedError, Saved, pages_of
 from freshrecall.state.tables.arrays import Arrays, raw_bytes
+from freshrecall.state.tables.inventory import records_of
 
 __all__ = ["CheckpointError", "Checkpoints", "Written"]
 
@@ -40,7 +45,6 @@ T = TypeVar("T")
 KEPT = 2  # the newest checkpoint, and one to fall back on
 STALE_SECONDS = 30 * 60  # a generation this old is emptied if any page in it is out of date
 MAX_GENERATIONS = 32
-UNSYNCED_BYTES = 16 << 20
 
 
 class Written(Struct):
@@ -65,6 +69,7 @@ class Checkpoints:
         self._verified = False  # the newest checkpoint was read or written here, so the next may share its pages
         self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         self._claim = claim(self.folder)
+        self._links = RecordLinks(self.folder)
         self._db: Rdict | None = None
         self._families: dict[int, Rdict] = {}
         self._failed = False
@@ -84,7 +89,7 @@ class Checkpoints:
         with self._writing:
             for number in sorted(self._manifests, reverse=True):
                 try:
-                    built = build(self._saved(self._manifests[number]))
+                    built = build(self._saved(number))
                 except DamagedError as error:
                     self._damage[number] = str(error)
                     del self._manifests[number]  # so that no later checkpoint relies on its pages
@@ -107,10 +112,10 @@ class Checkpoints:
         with self._writing:
             if not self._manifests:
                 raise FreshrecallError(f"There is no readable checkpoint in {self.folder}")
-            manifest = self._manifests[max(self._manifests)]
+            manifest, saved = self._manifests[max(self._manifests)], self._saved(max(self._manifests))
             self._readers.update(manifest.generations.keys())
         try:
-            yield self._saved(manifest)
+            yield saved
         finally:
             with self._writing:
                 self._readers.subtract(manifest.generations.keys())
@@ -124,7 +129,8 @@ class Checkpoints:
         started = time.perf_counter()
         with self._new_generation() as writer:
             arrays = {name: StoredArray(saved.specs[name], writer.add_all(saved.pages(name))) for name in saved}
-            self._commit(writer, Manifest(saved.header, arrays, {}, saved.version), 1 if replace else KEPT)
+            records = self._links.add(writer.number, saved.records)
+            self._commit(writer, Manifest(saved.header, arrays, {}, saved.version), records, 1 if replace else KEPT)
         return Written(writer.bytes, saved.nbytes, time.perf_counter() - started)
 
     def save_live(self, lock: AbstractContextManager[object], capture: Callable[[], tuple[bytes, Arrays]]) -> Written:
@@ -135,33 +141,42 @@ class Checkpoints:
         """
         from freshrecall.state.storage.lines import changed_lines, line_sums  # imports numba
 
-        started = time.perf_counter()
-        with self._new_generation() as writer:
+        started, no_sums = time.perf_counter(), line_sums(b"")
+        with self._new_generation() as writer, ExitStack() as fork:
             # 1. Copy the pages with the lock free. They may be torn, so the sums are taken of the copies.
             with lock:
-                views = {name: raw_bytes(array) for name, array in capture()[1].items()}
-            pages: dict[str, list[PageRef]] = {}
-            sums = {}
-            for name in list(views):
-                pages[name], parts = [], [line_sums(b"")]
-                for page in map(bytes, pages_of(views.pop(name))):
+                live = capture()[1]
+            pages: dict[str, list[PageRef]] = {name: [] for name in live}
+            sums = {name: np.empty(array.nbytes // LINE_BYTES, np.uint64) for name, array in live.items()}
+            for name, array in live.items():
+                for n, page in enumerate(map(bytes, pages_of(raw_bytes(array)))):
                     pages[name].append(writer.add(page))
-                    parts.append(line_sums(page))
-                    writer.sync(UNSYNCED_BYTES)
-                sums[name] = np.concatenate(parts)
-            # 2. Under the lock, store the lines that differ from those copies.
+                    sums[name][n * LINES_PER_PAGE : (n + 1) * LINES_PER_PAGE] = line_sums(page)
+            if (records := records_of(live)) and records.settle:
+                records.settle()
+
+            def corrections() -> Iterator[bytes]:
+                for name, array in live.items():
+                    raw = raw_bytes(array)
+                    yield from patch_pieces(raw, changed_lines(raw.data, sums.get(name, no_sums)))
+
+            # 2. Under the lock, fix the moment: link the records' files, and fork.
             with lock:
                 locked = time.perf_counter()
                 header, live = capture()
-                arrays = {}
-                for name, array in live.items():
-                    raw = raw_bytes(array)
-                    patch = writer.add_patch(raw, changed_lines(raw.data, sums.get(name, line_sums(b""))))
-                    arrays[name] = StoredArray(ArraySpec.of(array), pages.get(name, []), patch)
+                linked = self._links.add(writer.number, records_of(live))
+                take = fork.enter_context(frozen(corrections))
                 pause = time.perf_counter() - locked
-            # 3. Make it durable, in one step.
-            self._commit(writer, Manifest(header, arrays, {}, FORMAT_VERSION), KEPT)
-        state_bytes = sum(array.spec.nbytes for array in arrays.values())
+            # 3. Store the lines in which the fork differs from the copies.
+            arrays = {
+                name: StoredArray(ArraySpec.of(array), pages.get(name, []), writer.add_patch(take))
+                for name, array in live.items()
+            }
+            fork.close()
+            rejoin_huge_pages(live.values())
+            # 4. Make it durable, in one step.
+            self._commit(writer, Manifest(header, arrays, {}, FORMAT_VERSION), linked, KEPT)
+        state_bytes = linked + sum(array.spec.nbytes for array in arrays.values())
         return Written(writer.bytes, state_bytes, time.perf_counter() - started, pause)
 
     def close(self) -> None:
@@ -205,10 +220,14 @@ class Checkpoints:
             raise DamagedError("a page is missing or fails its checksum")
         return page
 
-    def _saved(self, manifest: Manifest) -> Saved:
-        specs = {name: array.spec for name, array in manifest.arrays.items()}
+    def _saved(self, number: int) -> Saved:
+        manifest = self._manifests[number]
         return Saved(
-            manifest.header, specs, lambda name: read_pages(manifest.arrays[name], self._fetch), manifest.version
+            manifest.header,
+            {name: array.spec for name, array in manifest.arrays.items()},
+            lambda name: read_pages(manifest.arrays[name], self._fetch),
+            manifest.version,
+            self._links.saved(number, manifest.records),
         )
 
     def _reusable_pages(self) -> dict[bytes, PageRef]:
@@ -247,7 +266,8 @@ class Checkpoints:
             finally:
                 path.unlink(missing_ok=True)
 
-    def _commit(self, writer: GenerationWriter, manifest: Manifest, kept: int) -> None:
+    def _commit(self, writer: GenerationWriter, manifest: Manifest, record_bytes: int, kept: int) -> None:
+        manifest.records = self._links.described(writer.number, record_bytes, self._manifests)
         known = {writer.number: Generation(self._clock(), writer.pages)}
         for earlier in self._manifests.values():
             known |= earlier.generations
@@ -267,6 +287,7 @@ class Checkpoints:
 
     def _drop_unused(self, db: Rdict, kept: int) -> None:
         self._manifests = {number: self._manifests[number] for number in sorted(self._manifests)[-kept:]}
+        self._links.keep_only({*self._manifests, *+self._readers})
         needed = set(+self._readers).union(*(manifest.generations for manifest in self._manifests.values()))
         for number in sorted(set(self._families) - needed):
             self._families.pop(number).close()

@@ -39,6 +39,8 @@ _ITEM = record(
     streak="u2",
     **dict.fromkeys(("hidden", "deleted", "catalogued"), "?"),
 )
+_RECORD_TOTALS = record(count="i8", bytes="i8", digest="u8")
+_IDLE = record(users="i8", expired="i8", oldest_ms="i8")
 _REPEAT = record(item="i4", count="i4", recent="f4", first_seconds="u4")
 _BUFFERED = record(
     **dict.fromkeys(("user", "item", "negative"), "i4"),
@@ -134,11 +136,12 @@ def _extend_store(arrays: LazyArrays, own_weights: bool) -> None:
     convert(arrays, "seen.cells", "seen.cells", muted)
     _put_zeros(arrays, "items.suspects", np.int32, 64)
     _put_zeros(arrays, "users.contexts", np.uint16, 0, 16)
-    _put_zeros(arrays, "guests.counts", arrays["users.counts"].dtype, 1)
-    for name, dtype in (("guests.free", np.int32), ("guests.owners", np.int32), ("guests.ticks", np.int64)):
-        _put_zeros(arrays, name, dtype, 0)
-    texts = dict.fromkeys(("items.described", "users.described", "guests.ids"), np.dtype(np.uint8))
-    for name, cell in ({"repeats": _REPEAT, "guests.of_user": np.dtype(np.int32)} | texts).items():
+    for name, dtype in (("idle.records", _RECORD_TOTALS), ("idle.meta", _IDLE), ("idle.hand", np.dtype(np.int64))):
+        _put_zeros(arrays, name, dtype, 1)
+    for name, kind in (("idle.layouts", np.uint8), ("items.evicted_at", np.int64), ("features.evicted_at", np.int64)):
+        _put_zeros(arrays, name, kind, 0)
+    texts = dict.fromkeys(("items.described", "users.described"), np.dtype(np.uint8))
+    for name, cell in ({"repeats": _REPEAT} | texts).items():
         _put_ragged(arrays, name, partial(_no_rows, cell))
 
 

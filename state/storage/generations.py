@@ -21,6 +21,7 @@ from xxhash import xxh3_128_digest
 from freshrecall.state.storage.saved import LINE_BYTES, PAGE_BYTES, ArraySpec, DamagedError, Page, require_version
 
 MANIFEST_KEY = b"manifest"  # sorts after every page's key
+UNSYNCED_BYTES = 16 << 20
 LINES_PER_PAGE = PAGE_BYTES // LINE_BYTES
 
 
@@ -49,11 +50,17 @@ class Generation(Struct, frozen=True):
     pages: int
 
 
+class StoredRecords(Struct):
+    nbytes: int
+    files: dict[str, bytes]  # checksums, by name
+
+
 class Manifest(Struct):
     header: bytes
     arrays: dict[str, StoredArray]
     generations: dict[int, Generation]  # its own, and those that hold its pages
     version: int = 1  # the format; stored ahead of the rest too, so that any release can read it
+    records: StoredRecords | None = None
 
     def refs(self) -> Iterator[PageRef]:
         for array in self.arrays.values():
@@ -99,21 +106,16 @@ class GenerationWriter:
             ref = self._stored[digest] = PageRef(digest, self.number, self.pages)
             self.pages += 1
             self.bytes += len(page)
+            self.sync(UNSYNCED_BYTES)
         return ref
 
     def add_all(self, pages: Iterable[Page]) -> list[PageRef]:
         return [self.add(page) for page in pages]
 
-    def add_patch(self, raw: NDArray[np.uint8], changed: NDArray[np.uint32]) -> Patch:
-        whole = len(raw) - len(raw) % LINE_BYTES
-        lines, numbers = raw[:whole].reshape(-1, LINE_BYTES), changed.tobytes()
-        return Patch(
-            self.add_all(numbers[at : at + PAGE_BYTES] for at in range(0, len(numbers), PAGE_BYTES)),
-            self.add_all(
-                lines[changed[at : at + LINES_PER_PAGE]].tobytes() for at in range(0, len(changed), LINES_PER_PAGE)
-            ),
-            raw[whole:].tobytes(),
-        )
+    def add_patch(self, take: Callable[[], bytes]) -> Patch:
+        """`take` gives the pieces of `patch_pieces` one by one."""
+        lines, data = self.add_all(iter(take, b"")), self.add_all(iter(take, b""))
+        return Patch(lines, data, take())
 
     def finish(self, manifest: Manifest) -> None:
         self._table[MANIFEST_KEY] = manifest.encode()
@@ -126,6 +128,17 @@ class GenerationWriter:
             self._synced = self.bytes
             with self.path.open("r+b") as file:
                 os.fsync(file.fileno())
+
+
+def patch_pieces(raw: NDArray[np.uint8], changed: NDArray[np.uint32]) -> Iterator[bytes]:
+    """The fields of a `Patch`, with an empty piece after each of its lists."""
+    whole = len(raw) - len(raw) % LINE_BYTES
+    lines, numbers = raw[:whole].reshape(-1, LINE_BYTES), changed.tobytes()
+    yield from (numbers[at : at + PAGE_BYTES] for at in range(0, len(numbers), PAGE_BYTES))
+    yield b""
+    yield from (lines[changed[at : at + LINES_PER_PAGE]].tobytes() for at in range(0, len(changed), LINES_PER_PAGE))
+    yield b""
+    yield raw[whole:].tobytes()
 
 
 def read_pages(array: StoredArray, fetch: Callable[[PageRef], bytes]) -> Iterator[Page]:

@@ -1,4 +1,4 @@
-"""A saved state: a small opaque header and named arrays, which are read page by page.
+"""A saved state: a small opaque header, named arrays and records, which are read page by page.
 
 Checkpoints, snapshot files and arrays in memory all take this form, so any of them can be written as any other.
 """
@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import math
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -18,14 +19,14 @@ from numpy.typing import NDArray
 
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.tables.arrays import Array, Arrays, raw_bytes
-from freshrecall.state.tables.inventory import Incoming, StoredArrays, missing_array
+from freshrecall.state.tables.inventory import Incoming, SavedRecords, StoredArrays, missing_array, records_of
+from freshrecall.state.tables.inventory import Page as Page
 
 FORMAT_VERSION = 2  # of checkpoints, snapshots and journal entries alike
 PAGE_BYTES = 64 * 1024  # small enough that storing one holds the GIL for tens of microseconds
 LINE_BYTES = 512  # the unit in which a page is corrected if it changes while a checkpoint is written
 
 Document = dict[str, Any]  # a header or a journal entry, as plain values
-Page = bytes | bytearray | memoryview
 
 
 class DamagedError(FreshrecallError):
@@ -63,20 +64,27 @@ class Saved(StoredArrays):
         specs: dict[str, ArraySpec],
         pages: Callable[[str], Iterator[Page]],
         version: int = FORMAT_VERSION,
+        records: SavedRecords | None = None,
     ) -> None:
         self.version = version  # the format of the header and arrays, which a copy keeps
         self.header = header
         self.specs = specs
         self.pages = pages  # an array's bytes; every page but the last has PAGE_BYTES
+        self.records = records
 
     @classmethod
     def of(cls, header: bytes, arrays: Arrays) -> Saved:
         specs = {name: ArraySpec.of(array) for name, array in arrays.items()}
-        return cls(header, specs, lambda name: pages_of(raw_bytes(arrays[name])))
+        return cls(header, specs, lambda name: pages_of(raw_bytes(arrays[name])), records=records_of(arrays))
 
     @property
     def nbytes(self) -> int:
-        return sum(spec.nbytes for spec in self.specs.values())
+        return sum(spec.nbytes for spec in self.specs.values()) + (self.records.nbytes if self.records else 0)
+
+    def check(self) -> None:
+        """Reads every byte, and so raises `DamagedError` if any is wrong."""
+        for pages in (*map(self.pages, self), self.records.pages() if self.records else ()):
+            deque(pages, maxlen=0)
 
     def incoming(self, name: str) -> Incoming:
         return Incoming(self.specs[name].dtype, self.specs[name].shape, partial(self._read_into, name))
@@ -105,6 +113,7 @@ class LazyArrays(Arrays):
 
     def __init__(self, saved: Arrays) -> None:
         self._readers: dict[str, Callable[[], Array]] = {name: partial(saved.__getitem__, name) for name in saved}
+        self.records = records_of(saved)
 
     def put(self, name: str, read: Callable[[], Array]) -> None:
         self._readers[name] = read

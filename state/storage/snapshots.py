@@ -1,7 +1,7 @@
 """Snapshots: a saved state as one file, which can be streamed.
 
 The file holds a magic line, the format version, the length of the index, the index (MessagePack) and its
-checksum, then each array's bytes followed by their checksum.
+checksum, then each array's bytes followed by their checksum, and then the stream of records likewise, if any.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import struct
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 
 import msgspec
@@ -19,24 +19,28 @@ from xxhash import xxh3_128, xxh3_128_digest
 
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.storage.saved import PAGE_BYTES, ArraySpec, DamagedError, Page, Saved, require_version
+from freshrecall.state.tables.inventory import SavedRecords
 
 MAGIC = b"freshrecall snapshot\n"
 _PREFIX = struct.Struct(f">{len(MAGIC)}sII")
 _DIGEST_BYTES = 16
+_RECORDS = "of users on disk"  # in place of an array's name
 
 
-class _Index(msgspec.Struct):
+class _Index(msgspec.Struct, omit_defaults=True):
     header: bytes
     specs: dict[str, ArraySpec] = msgspec.field(name="layouts")
+    records: int = 0  # the length of their stream
 
 
 def snapshot_chunks(saved: Saved) -> Iterator[Page]:
     """The bytes of a snapshot file."""
-    index = msgspec.msgpack.encode(_Index(saved.header, saved.specs))
+    records = saved.records if saved.records and saved.records.nbytes else None
+    index = msgspec.msgpack.encode(_Index(saved.header, saved.specs, records.nbytes if records else 0))
     yield _PREFIX.pack(MAGIC, saved.version, len(index)) + index + xxh3_128_digest(index)
-    for name in saved:
+    for pages in chain(map(saved.pages, saved), [records.pages()] if records else ()):
         digest = xxh3_128()
-        for page in saved.pages(name):
+        for page in pages:
             digest.update(page)
             yield page
         yield digest.digest()
@@ -91,6 +95,7 @@ def read_snapshot(path: Path, name: str | None = None) -> Saved:
     try:
         index = msgspec.msgpack.decode(encoded, type=_Index)
         sizes = {array: spec.nbytes for array, spec in index.specs.items()}
+        sizes |= {_RECORDS: index.records} if index.records else {}
     except (ValueError, TypeError, SyntaxError) as error:
         raise damaged(f"its index cannot be read ({error})") from error
     *offsets, end = accumulate((nbytes + _DIGEST_BYTES for nbytes in sizes.values()), initial=first)
@@ -109,4 +114,5 @@ def read_snapshot(path: Path, name: str | None = None) -> Saved:
             if digest.digest() != file.read(_DIGEST_BYTES):
                 raise damaged(f"the array {array} fails its checksum")
 
-    return Saved(index.header, index.specs, pages, version)
+    records = SavedRecords(index.records, lambda: pages(_RECORDS)) if index.records else None
+    return Saved(index.header, index.specs, pages, version, records)

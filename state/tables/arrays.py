@@ -24,7 +24,7 @@ Array = NDArray[Any]
 Arrays = Mapping[str, Array]
 Shape = int | tuple[int, ...]
 
-_HUGE_PAGE = 2 << 20
+HUGE_PAGE = 2 << 20
 _NO_RESERVE = 0x4000 if sys.platform == "linux" else 0  # MAP_NORESERVE, which Python names only from 3.13
 
 
@@ -35,10 +35,10 @@ def zeros(shape: Shape, dtype: DTypeLike = np.float32) -> Array:
     """
     shape = (shape,) if isinstance(shape, int) else shape
     size = prod(shape) * np.dtype(dtype).itemsize
-    huge = sys.platform == "linux" and size > _HUGE_PAGE // 2
-    memory, start = _reserve(size + 2 * _HUGE_PAGE if huge else max(size, 1)), 0
+    huge = sys.platform == "linux" and size > HUGE_PAGE // 2
+    memory, start = _reserve(size + 2 * HUGE_PAGE if huge else max(size, 1)), 0
     if sys.platform == "linux" and huge:
-        start = -np.frombuffer(memory, np.uint8).ctypes.data % _HUGE_PAGE
+        start = -np.frombuffer(memory, np.uint8).ctypes.data % HUGE_PAGE
         with suppress(OSError):  # a Linux built without huge pages
             memory.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(memory, dtype, prod(shape), start).reshape(shape)

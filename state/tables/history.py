@@ -168,14 +168,14 @@ def remove(history: Ragged, user: int, item: int) -> None:
 
 
 @long_kernel
-def drop_items(history: Ragged, users: int, dropped: Array) -> None:
-    """Removes the entries of items flagged in `dropped`, for all users."""
-    for user in range(users):
+def drop_items(history: Ragged, users: Array, evicted_at: Array, since: Array) -> None:
+    """Removes each user's entries of the items that were evicted after that user's `since`."""
+    for n, user in enumerate(users):
         entries, size, has_start = row_of(history, user), 0, False
         for entry in entries:
             has_start &= is_tied(entry)
             entries[size] = entry if has_start else entry & ~_TIE
-            kept = not dropped[item_of(entry)]
+            kept = evicted_at[item_of(entry)] <= since[n]
             size, has_start = size + kept, has_start or kept
         resize(history, user, size, 0)
 

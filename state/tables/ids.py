@@ -17,6 +17,16 @@ EVICTED_SHARE = 16  # one row in this many goes at once, since each eviction rea
 _CHUNK = 4096  # ids looked up in one kernel call
 
 
+def lowest(rows: Array, priority: Array, count: int) -> Array:
+    """So many of these rows, in order. `priority` is by row, and ties go by row."""
+    if count >= len(rows):
+        return rows
+    priorities = priority[rows]
+    limit = np.partition(priorities, count - 1)[count - 1]
+    lower = rows[priorities < limit]
+    return np.sort(np.concatenate([lower, rows[priorities == limit][: count - len(lower)]]))
+
+
 class IdTable:
     """Ids and the per-row arrays that belong to them. Releasing a row empties it in all of those.
 
@@ -29,10 +39,9 @@ class IdTable:
         self._counts = inventory.add(f"{name}.counts", 1, COUNTS)
         self._top, self._free = self._counts["top"], self._counts["free"]
         self.capacity = max(cap, self.used()) + slack + 1
-        self._columns: list[Array] = []
-        self._raggeds: list[Ragged] = []
+        self.parts: dict[str, Array | Ragged] = {}  # by name: all that a row has, but its id
         self._table = HashTable(
-            text=self.ragged(f"{name}.ids", np.uint8, self.capacity * longest),
+            text=ragged(inventory, f"{name}.ids", np.uint8, self.capacity, self.used, self.capacity * longest),
             counts=self._counts,
             free=inventory.adopt(f"{name}.free", zeros(self.capacity, np.int32), lambda: int(self._free[0])),
             slots=zeros(4 * (self.capacity + _CHUNK), SLOT),
@@ -60,13 +69,13 @@ class IdTable:
 
     def column(self, name: str, dtype: DTypeLike = np.float32, *shape: int) -> Array:
         """A stored array with a row per id."""
-        self._columns.append(self._inventory.adopt(name, zeros((self.capacity, *shape), dtype), self.used))
-        return self._columns[-1]
+        self.parts[name] = column = self._inventory.adopt(name, zeros((self.capacity, *shape), dtype), self.used)
+        return column
 
     def ragged(self, name: str, dtype: DTypeLike, most: int) -> Ragged:
         """A stored row of any length per id. `most` bounds the cells of all rows together."""
-        self._raggeds.append(ragged(self._inventory, name, dtype, self.capacity, self.used, most))
-        return self._raggeds[-1]
+        self.parts[name] = cells = ragged(self._inventory, name, dtype, self.capacity, self.used, most)
+        return cells
 
     def find(self, name: str) -> int:
         """The id's row, or 0."""
@@ -89,38 +98,33 @@ class IdTable:
             str(text[a : a + n], "utf-8") for a, n in zip(spans["start"].tolist(), spans["size"].tolist(), strict=True)
         ]
 
-    def held(self) -> Array:
+    def held(self, start: int = 0, stop: int | None = None) -> Array:
         """The rows that have an id."""
-        return np.flatnonzero(self._table.text.spans["size"][: self.used()])
+        return start + np.flatnonzero(self._table.text.spans["size"][: self.used()][start:stop])
 
-    def choose_evictions(self, priority: Array, count: int = 0) -> Array:
-        """The rows of lowest priority, which it counts as evicted. Ties go by row.
-
-        They are as many as exceed the cap and a share more, or `count` if that is more.
-        """
-        rows = self.held()
-        count = min(max(count, len(rows) - self.cap + self.cap // EVICTED_SHARE), len(rows))
-        priorities = priority[rows]
-        limit = np.partition(priorities, count - 1)[count - 1]
-        lower = rows[priorities < limit]
-        self._counts["evicted"] += count
-        return np.sort(np.concatenate([lower, rows[priorities == limit][: count - len(lower)]]))
+    def choose_evictions(self, priority: Array) -> Array:
+        """The rows of lowest priority: as many as exceed the cap, and a share more. It counts them as evicted."""
+        rows = lowest(self.held(), priority, len(self) - self.cap + self.cap // EVICTED_SHARE)
+        self._counts["evicted"] += len(rows)
+        return rows
 
     def release(self, rows: Array) -> None:
         """Frees distinct rows for reuse."""
         unlink(self._table, rows.astype(np.int64))
-        for column in self._columns:
-            column[rows] = 0
-        for cells in self._raggeds:
-            clear_rows(cells, rows)
+        for part in (self.text, *self.parts.values()):
+            if isinstance(part, Ragged):
+                clear_rows(part, rows)
+            else:
+                part[rows] = 0
         free = int(self._free[0])
         self._table.free[free : free + len(rows)] = rows[::-1]
         self._free += len(rows)
         self._room += len(rows)
 
     def compact(self, always: bool = False) -> None:
-        for cells in self._raggeds:
-            compact(cells, self.used(), always)
+        for part in (self.text, *self.parts.values()):
+            if isinstance(part, Ragged):
+                compact(part, self.used(), always)
 
     def _look_up(self, names: Sequence[str], create: bool) -> tuple[Array, list[int]]:
         rows, created = np.empty(len(names), np.int32), []

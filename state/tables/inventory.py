@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.tables.arrays import Array, Arrays, Shape, raw_bytes, zeros
 
 RowsInUse = Callable[[], int]  # how many leading rows of an array hold anything
+Page = bytes | bytearray | memoryview
 
 _REMEDY = "Open it with the build, and the channel packages, that wrote it"
 
@@ -24,6 +26,25 @@ class Incoming(NamedTuple):
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     copy_to: Callable[[Array], None]  # takes an array of that type and shape
+
+
+class SavedRecords(NamedTuple):
+    """The keys and values that a state holds beside its arrays. See `storage/records.py`."""
+
+    nbytes: int
+    pages: Callable[[], Iterator[Page]]  # all of them as a stream, of that length
+    link: Callable[[Path], None] | None = None  # makes a new folder a database of them, which shares their files
+    settle: Callable[[], None] | None = None  # makes `link` quick. It may run while they change
+
+
+class LiveArrays(dict[str, Array]):
+    """Views of a state that is in use."""
+
+    records: SavedRecords | None = None
+
+
+def records_of(arrays: Arrays | None) -> SavedRecords | None:
+    return getattr(arrays, "records", None)
 
 
 class StoredArrays(Arrays):
@@ -76,6 +97,9 @@ class Inventory:
             raise missing_array(name)
         return self._saved[name]
 
+    def saved_records(self) -> SavedRecords | None:
+        return records_of(self._saved)
+
     def add(self, name: str, shape: Shape, dtype: DTypeLike = np.float32, used: RowsInUse | None = None) -> Array:
         """A new array of zeros. If it has `used`, a saved one may have more rows than `shape`."""
         shape = (shape,) if isinstance(shape, int) else shape
@@ -96,9 +120,9 @@ class Inventory:
             raise FreshrecallError(f"The saved state holds arrays that this build does not know: {names}. {_REMEDY}")
         self._saved = None
 
-    def views(self) -> dict[str, Array]:
+    def views(self) -> LiveArrays:
         """The rows in use of every array."""
-        return {name: array[: used()] if used else array for name, (array, used) in self._arrays.items()}
+        return LiveArrays((name, array[: used()] if used else array) for name, (array, used) in self._arrays.items())
 
     def _incoming(self, name: str) -> Incoming | None:
         if not self.is_restored(name):

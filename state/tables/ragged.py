@@ -84,6 +84,19 @@ def resize(rows: Ragged, row: int, size: int, spare: int) -> None:
     span.size = size
 
 
+@kernel
+def settle(rows: Ragged, row: int) -> None:
+    """Moves a row that was lodged (see `packing.py`) into the arena."""
+    if rows.spans[row].size > rows.spans[row].room:
+        resize(rows, row, rows.spans[row].size, 0)
+
+
+@kernel
+def settle_all(rows: Ragged, which: Array) -> None:
+    for row in which:
+        settle(rows, row)
+
+
 def read_row(rows: Ragged, row: int) -> Array:
     """`row_of`, for Python."""
     start, size, _ = rows.spans[row].item()

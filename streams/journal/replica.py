@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 from msgspec import structs
 
 from freshrecall.models.engine import Engine
-from freshrecall.models.records import CandidateList, Change, Events, record_count
+from freshrecall.models.records import CandidateList, Change, Events, ItemRecord, record_count
 from freshrecall.models.settings import ModelSettings
 from freshrecall.models.version import MODEL_VERSION
-from freshrecall.state.errors import FreshrecallError
+from freshrecall.state.errors import DiskError, FreshrecallError
 from freshrecall.state.tables.arrays import Arrays
 from freshrecall.streams.journal.differences import differences
 from freshrecall.streams.journal.engine_lock import BUSY_READS, FairLock, Slicer
@@ -130,6 +130,8 @@ class Replica:
             case Configure() if entry.settings != self.engine.settings:
                 try:
                     self._configure(entry.settings, read.position)
+                except DiskError:
+                    raise
                 except Exception as error:
                     raise BadEntry([read], f"its model settings cannot be built here ({error})") from error
             case Upgrade():
@@ -164,10 +166,13 @@ class Replica:
                             self.engine.learn(part)
                         else:
                             self.engine.change(part)
+                except DiskError:
+                    raise
                 except Exception as error:
-                    # The engine counts each change as it is done, and events by the run.
-                    first = done + min(self.engine.seq - seq, len(part) - 1)
-                    suspects = _holding(blocks, first, done + len(part) if are_events else first + 1)
+                    # The engine counts users' records as each is done, and events and items by the run.
+                    at = min(self.engine.seq - seq, len(part) - 1)
+                    in_run = isinstance(part, Events) or isinstance(part[at], ItemRecord)
+                    suspects = _holding(blocks, done + at, done + (len(part) if in_run else at + 1))
                     raise BadEntry(suspects, f"the engine failed with {error!r}") from error
                 start, done = start + len(part), done + len(part)
                 self.heartbeat()
@@ -200,8 +205,7 @@ class Replica:
         """A header and views of the arrays, which agree for as long as the caller holds `applying`."""
         if self._mid_entry:
             raise FreshrecallError("The engine failed part-way through a block, so its state cannot be saved")
-        with self.lock:
-            return self.header().encode(), self.engine.arrays()
+        return self.header().encode(), self.engine.arrays()
 
     def header(self) -> StateHeader:
         return StateHeader(

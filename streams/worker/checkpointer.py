@@ -20,7 +20,23 @@ log = logging.getLogger(__name__)
 IDLE_SECONDS = 600  # even an unchanged state is saved, which drops the old pages of forgotten users
 RETRY_SECONDS = 10
 CHECK_SECONDS = 0.1
+REST_FACTOR = 5  # a large state takes long to save, so a checkpoint is followed by a rest this many times as long
 BACKLOG_FACTOR = 5  # times as many records between checkpoints in a backlog, when learning matters more
+
+
+class _Halt:
+    """Keeps readers out too. A fork can hang if another thread is in NumPy's linear algebra."""
+
+    def __init__(self, replica: Replica) -> None:
+        self._applying, self._reading = replica.applying, replica.lock
+
+    def __enter__(self) -> None:
+        self._applying.acquire()
+        self._reading.acquire()
+
+    def __exit__(self, *exception: object) -> None:
+        self._reading.release()
+        self._applying.release()
 
 
 class Checkpointer:
@@ -51,6 +67,8 @@ class Checkpointer:
         age = time.monotonic() - self._tried
         if self.status.error:
             return age > min(RETRY_SECONDS, self._settings.checkpoint_seconds)
+        if self._replica.stored and age < min(REST_FACTOR * self.status.seconds, IDLE_SECONDS):
+            return False
         records = self._settings.checkpoint_records * (BACKLOG_FACTOR if self._busy() else 1)
         return (
             not self._replica.stored
@@ -71,7 +89,7 @@ class Checkpointer:
         with self._saving:
             try:
                 if live:
-                    written = self._store.save_live(replica.applying, capture)
+                    written = self._store.save_live(_Halt(replica), capture)
                 else:
                     with replica.applying:
                         written = self._store.save(Saved.of(*capture()))

@@ -18,6 +18,7 @@ from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.jit.threads import threads
 from freshrecall.state.storage.backups import Backups
 from freshrecall.state.storage.checkpoints import Checkpoints
+from freshrecall.state.storage.records import Records
 from freshrecall.state.storage.saved import Saved
 from freshrecall.streams.intake.link import IntakeLink
 from freshrecall.streams.journal.differences import differences, only_defaults_moved
@@ -60,6 +61,7 @@ class Runner:
     def run(self, intake: IntakeLink, parts: ExitStack) -> None:
         """`parts` stops what is started, in the reverse order of its callbacks."""
         threads.count = self._settings.worker.threads or threads.count
+        Records.work_in(Path(self._settings.worker.data_dir) / "users")
         pipeline = self._assemble(intake, parts)
         try:
             self._serve(pipeline)

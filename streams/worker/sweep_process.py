@@ -25,7 +25,7 @@ from freshrecall.streams.worker.list_index import ListIndex
 log = logging.getLogger("freshrecall.streams.worker.sweeper")
 
 Share = dict[str, list[int]]  # by candidates topic, the partitions that this worker looks after
-USERS_AT_ONCE = 4096  # about a millisecond of the engine's time
+USERS_AT_ONCE = 1024  # a few milliseconds of the engine's time, if they are on disk
 
 
 class SweepJob(Struct, tag=True):

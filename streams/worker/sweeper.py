@@ -1,7 +1,8 @@
 """Finds outdated lists on the candidates topics.
 
-Those have an item that is withdrawn or fails their profile's filter, are from before a rewind, or are of an evicted
-user. It goes by what the topics hold, so it is right after any restart. The reading is done by a short-lived process.
+Those have an item that is withdrawn or fails their profile's filter, are from before a rewind, or are of a user
+who is past their retention. It goes by what the topics hold, so it is right after any restart. The reading is done
+by a short-lived process.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from typing import NamedTuple
 
 from freshrecall.models.retrieval.rules import EditMark
 from freshrecall.models.settings import Profile
+from freshrecall.models.store.withdrawals import STEP_ROWS, Moment, withdrawn
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.streams.children import Child
 from freshrecall.streams.clock import now_ms
@@ -29,6 +31,7 @@ log = logging.getLogger(__name__)
 CHECK_SECONDS = 0.5  # between checks for a reason to sweep
 CENSUS_SECONDS = 3600.0  # between searches for the lists of users whom the model no longer has
 EXPIRY_SHARE = 0.002  # of the engine's time, for finding items that have expired
+LOOK_BACK_MS = 60_000  # an item is looked for until this long after its withdrawal, as a list may have been in flight
 POLL_SECONDS = 0.1
 STOP_SECONDS = 0.5
 RETRY_SECONDS = 5.0
@@ -39,6 +42,7 @@ class _Reasons(NamedTuple):
     withdrawals: int
     share: Share
     outdated_below: int
+    engine: int  # its `id`
 
 
 class Sweeper:
@@ -60,6 +64,7 @@ class Sweeper:
         self._marks: dict[str, EditMark] = {}  # by topic
         self._handled: _Reasons | None = None  # what the last sweep dealt with
         self._swept: set[str] = set()
+        self._moments: deque[Moment] = deque()  # at which withdrawn items were looked for
         self._expiry_check_at, self._census_at = 0.0, time.monotonic() + CENSUS_SECONDS
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="sweeper", daemon=True)
@@ -78,14 +83,13 @@ class Sweeper:
     def _step(self) -> None:
         """Sweeps when an item may no longer be offered, when partitions move, after a rewind, and for a census."""
         started, replica, share = time.monotonic(), self._replica, self._share()
-        reasons, handled = _Reasons(self._withdrawals(), share, replica.corrections.outdated_below), self._handled
-        census = started > self._census_at
+        reasons = _Reasons(self._withdrawals(), share, replica.corrections.outdated_below, id(replica.engine))
+        handled, census = self._handled, started > self._census_at
         if not census and not (any(share.values()) and (reasons != handled or started > self._expiry_check_at)):
             return
         whole = handled is None or reasons[1:] != handled[1:]
         cpu, failing = time.thread_time(), {}
-        with replica.lock:
-            items = replica.engine.withdrawn(now_ms())
+        items = self._withdrawn(whole or census)
         self._expiry_check_at = started + (time.thread_time() - cpu) / EXPIRY_SHARE
         for topic, profile in self._filtered.items():
             with replica.lock:
@@ -102,6 +106,17 @@ class Sweeper:
                 self._census_at = started + CENSUS_SECONDS
             self._stopping.wait(REST_FACTOR * self.status.seconds)
         self._handled, self._swept, self.status.error = reasons, items, None
+
+    def _withdrawn(self, ever: bool) -> set[str]:
+        """Ever, or lately. Should the sweep fail, the next is of all."""
+        store, moments, items = self._replica.engine.store, self._moments, set[str]()
+        moments.append(now := Moment(store.tick, now_ms()))
+        while len(moments) > 1 and moments[1].ms < now.ms - LOOK_BACK_MS:
+            moments.popleft()
+        for start in range(0, store.items.used(), STEP_ROWS):
+            with self._replica.lock:
+                items |= withdrawn(store, now.ms, None if ever else moments[0], slice(start, start + STEP_ROWS))
+        return items
 
     def _sweep(self, job: SweepJob) -> None:
         child: Child[FromSweep] = Child("freshrecall.streams.worker.sweep_process", FromSweep)

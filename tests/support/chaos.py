@@ -29,6 +29,7 @@ from tests.support.workers import START_SECONDS, Deployment, wait_for
 SESSION_SECONDS = 7  # the default kafka.session_timeout
 FAILOVER_SECONDS = 30  # from a broker's death until new events are done
 USERS, ITEMS = 5000, 2000
+IN_MEMORY = 200  # users, from the upgrade on
 UPGRADE = "upgrade from the last release"
 CRASHES = [
     "crash after dead letters",
@@ -53,6 +54,7 @@ class Chaos:
             "FRESHRECALL_WORKER_COMPARE_SECONDS": "2",
             "FRESHRECALL_BACKUP_LOCATION": str(self.backups),
             "FRESHRECALL_BACKUP_INTERVAL_SECONDS": "60",
+            "FRESHRECALL_MODEL_MAX_USERS": str(IN_MEMORY),
         }
         self.workers = [faults.plantable(deployment, env=self.env) for _ in range(3)]
         for worker in self.workers:
@@ -142,6 +144,7 @@ class Chaos:
             worker.stop(self.random.choice([signal.SIGTERM, signal.SIGKILL]))
         for worker, env in zip(self.workers, ours, strict=True):
             worker.python, worker.env = sys.executable, env
+            worker.arguments.append("--change-settings")
             worker.start()
         yield
 
@@ -261,6 +264,7 @@ class Chaos:
         assert self.producer.flush(300) == 0
         assert not self.failures
         repeats = check_promise(self.deployment, self.workers, self.sent, self.bots)
+        assert all(worker.status()["idle_users"] > 5 * IN_MEMORY for worker in self.workers)
         assert {message.value() for message in self.deployment.read("dead-letters")} == bad
         return repeats
 

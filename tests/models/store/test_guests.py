@@ -44,7 +44,7 @@ def test_forgetting_any_of_the_merged_ids_forgets_them_all_and_leaves_no_text(as
     engine.change([Forget(asked)])
     assert engine.user_ids() == ["other"]
     assert {asked, *engine.also_forgotten[asked]} == {"me", "phone-id", "laptop-id"}
-    stored = b"".join(array.tobytes() for array in engine.arrays().values())
+    stored = b"".join([*(array.tobytes() for array in engine.arrays().values()), *engine.arrays().records.pages()])
     assert (b"phone-id" in stored, b"laptop-id" in stored, b"kiosk" in stored) == (False, False, True)
 
 

@@ -34,7 +34,7 @@ def test_entries_lie_in_time_order_and_visits_stay_whole_through_moves_and_remov
             times[item] = seconds
         else:
             dropped = random.random(40) < 0.2
-            history.drop_items(rows, 1, dropped)
+            history.drop_items(rows, np.zeros(1, np.int32), dropped.astype(np.int64), np.zeros(1, np.int64))
             times = {item: seconds for item, seconds in times.items() if not dropped[item]}
         assert visits(rows) == [(at, {item for item in times if times[item] == at}) for at in sorted({*times.values()})]
 

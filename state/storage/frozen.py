@@ -1,0 +1,87 @@
+"""Reads this process's memory as it was at one moment, while it goes on changing. A fork holds that moment.
+
+Forking copies only page tables, which takes about a millisecond for each GB on huge pages. While the fork lives, each
+page that this process writes is copied, so it should be given little to do.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import mmap
+import os
+import signal
+import socket
+import struct
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+from freshrecall.state.tables.arrays import HUGE_PAGE, Array
+from freshrecall.state.tables.inventory import Page
+
+SILENCE_SECONDS = 120  # after which the fork is taken to hang
+_SIZE = struct.Struct("Q")
+_MADV_COLLAPSE = 25  # from Linux 6.1. An older one refuses it, and joins the pages in its own time
+_COLLAPSED_AT_ONCE = 16 * HUGE_PAGE
+
+
+@contextmanager
+def frozen(read: Callable[[], Iterable[Page]]) -> Iterator[Callable[[], bytes]]:
+    """Runs `read` on memory as it is on entry. Gives a function that takes the next piece which it yielded.
+
+    `read` runs in the only thread of another process, so it must take no lock, and import and compile nothing.
+    """
+    ours, theirs = socket.socketpair()
+    ours.settimeout(SILENCE_SECONDS)
+    with ours, ours.makefile("rb") as pieces:
+        with theirs:
+            child = _fork(read, theirs)
+
+        def exactly(size: int) -> bytes:
+            if len(data := pieces.read(size)) < size:
+                raise ChildProcessError("the process that reads the state ended early. It may have run out of memory")
+            return data
+
+        try:
+            yield lambda: exactly(*_SIZE.unpack(exactly(_SIZE.size)))
+        finally:
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+
+
+def _fork(read: Callable[[], Iterable[Page]], out: socket.socket) -> int:
+    """The child has no signals and no collector, whose handlers and finalisers would act on what is the parent's."""
+    warnings.filterwarnings("ignore", ".*multi-threaded", DeprecationWarning, __name__)
+    collecting, signals = gc.isenabled(), signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    gc.disable()
+    try:
+        return os.fork() or _serve(read, out)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, signals)
+        if collecting:
+            gc.enable()
+
+
+def _serve(read: Callable[[], Iterable[Page]], out: socket.socket) -> NoReturn:
+    """It ends at its next write if the parent has died."""
+    try:
+        os.closerange(0, out.fileno())  # or the parent's sockets and the claim on its folder would outlive it
+        os.closerange(out.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
+        for piece in read():
+            out.sendall(_SIZE.pack(len(piece)) + piece)
+    finally:
+        os._exit(0)
+
+
+def rejoin_huge_pages(arrays: Iterable[Array]) -> None:
+    """A write while a fork lived split its huge page. Left so, kernels would be slower and the next fork ten times."""
+    if sys.platform == "linux":
+        advise = ctypes.CDLL(None).madvise  # the method of `mmap` would hold the GIL
+        advise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+        for array in arrays:
+            start, end = array.ctypes.data // mmap.PAGESIZE * mmap.PAGESIZE, array.ctypes.data + array.nbytes
+            for at in range(start, end, _COLLAPSED_AT_ONCE) if start % HUGE_PAGE == 0 else ():
+                advise(at, min(_COLLAPSED_AT_ONCE, -((at - end) // HUGE_PAGE) * HUGE_PAGE), _MADV_COLLAPSE)
