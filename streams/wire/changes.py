@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -21,6 +22,7 @@ MISSPELT_RATIO = 0.75  # difflib's measure: two letters swapped in a word of fou
 _OWN_FIELDS = {"item": {"item", *ITEM_FIELDS, *FEATURE_FIELDS, *ENVELOPE}, "user": {"user", *FEATURE_FIELDS, *ENVELOPE}}
 _FIELDS_BY_VALUE: dict[type, tuple[str, ...]] = {dict: FEATURE_FIELDS, bool: ("hidden", "deleted")}
 _MISSPELT_FIELD_RATIO = 0.83  # stricter, since any other name is a good feature
+_LONGEST_MISSPELLING = 32
 
 
 def nearest(word: str, known: Iterable[str], ratio: float = MISSPELT_RATIO) -> str | None:
@@ -56,6 +58,11 @@ def check_change(fields: Mapping[str, Any], name: str) -> Change:
     return ItemRecord(subject, features, wire.hidden, wire.deleted, expires, patch)
 
 
+@lru_cache(maxsize=1024)  # every record of a catalogue has the same columns, and difflib is slow
+def _meant_field(field: str, like: tuple[str, ...], name: str) -> str | None:
+    return nearest(field, [own for own in like if own in _OWN_FIELDS[name]], _MISSPELT_FIELD_RATIO)
+
+
 def _with_loose_fields(fields: Mapping[str, Any], name: str) -> Mapping[str, Any]:
     """Fields that the record's form does not have are features, as the columns of a catalogue are.
 
@@ -64,8 +71,8 @@ def _with_loose_fields(fields: Mapping[str, Any], name: str) -> Mapping[str, Any
     """
     loose = {field: value for field, value in fields.items() if field not in _OWN_FIELDS[name]}
     for field, value in loose.items():
-        own = [one for one in _FIELDS_BY_VALUE.get(type(value), ()) if one in _OWN_FIELDS[name]]
-        if own and (meant := nearest(field, own, _MISSPELT_FIELD_RATIO)):
+        like = _FIELDS_BY_VALUE.get(type(value))
+        if like and (meant := _meant_field(field.strip()[:_LONGEST_MISSPELLING], like, name)):
             raise BadRecord("wrong_type", f"did you mean `{meant}`? If `{field}` is a feature, put it in `features`")
     sets_flag = name == "item" and not fields.keys().isdisjoint(ITEM_FIELDS)
     partial = fields.get("features") is None and (sets_flag or fields.get("patch") is not None)

@@ -1,7 +1,6 @@
 """The one place where records are checked, whether they come from Kafka, HTTP, a file or Python.
 
-Events are checked a column at a time, which is what makes a batch cheap. Other records are rare and
-are checked one by one.
+Events are checked a column at a time, which is what makes a batch cheap. Other records are checked one by one.
 """
 
 from __future__ import annotations
@@ -71,7 +70,9 @@ class Decoder:
         self._event_types = {"event", "", *self._tracker_types}
         self._type_is_kind = "type" in field_names(settings, "kind")
         self._labels = {field: next(iter(field_names(settings, field)), field) for field in FIELDS}
-        self._own_names = {field: set(field_names(settings, field)) - set(FIELDS) for field in FIELDS}
+        own = {field: set(field_names(settings, field)) - set(FIELDS) for field in FIELDS}
+        self._not_features = dict.fromkeys(CHANGE_TYPES, own["user"] | own["ts"] | own["id"])  # by WIRE_TYPES
+        self._not_features |= {"item": own["item"] | own["ts"] | own["id"], "request": own["user"]}
 
     def decode(
         self,
@@ -109,16 +110,16 @@ class Decoder:
             if self._tracker_types and columns["value"].count(None) < len(rows):
                 self._drop_trackers_values(rows, columns)
             typed = range(len(types)) if untyped != "event" else [n for n, t in enumerate(types) if t is not None]
+            users, items = columns["user"], columns["item"]
             for n in typed:
-                user, item = columns["user"][n], columns["item"][n]
                 try:
-                    if n not in faults and n not in others and (name := self._type_name(types[n], untyped, user, item)):
-                        others[n] = self._other_record(values[n], name, item if name == "item" else user)
+                    if n not in faults and n not in others:
+                        user, item = users[n], items[n]
+                        if name := self._type_name(types[n], untyped, user, item):
+                            others[n] = self._other_record(values[n], name, item if name == "item" else user)
                 except BadRecord as fault:
                     faults[n] = fault
-                if n in others or n in faults:  # valid placeholders keep the columns on their fast path
-                    for field in FIELDS:
-                        columns[field][n] = "-" if field in ("user", "item") else now if field == "ts" else None
+            _put_placeholders(columns, [n for n in typed if n in others or n in faults], now)
         events = self._events(columns, now, arrivals, faults)
         if len(others) + len(faults) < len(values):
             events.contexts = self._contexts.read(
@@ -164,11 +165,12 @@ class Decoder:
 
     def _other_record(self, value: bytes | None, name: str, subject: object) -> Change | Request:
         """`subject` is its item or user. The producer's own names for that, a time and an id are no features."""
-        key, fields = "item" if name == "item" else "user", json_object(value)
-        for field in (key,) if name == "request" else (key, "ts", "id"):
-            for own_name in self._own_names[field]:
-                fields.pop(own_name, None)
-        return check_record(fields if subject is None else fields | {key: subject}, name)
+        fields = json_object(value)
+        for own_name in self._not_features[name]:
+            fields.pop(own_name, None)
+        if subject is not None:
+            fields["item" if name == "item" else "user"] = subject
+        return check_record(fields, name)
 
     def _rows(self, values: Sequence[Any], faults: Faults) -> list[Struct]:
         try:
@@ -213,6 +215,14 @@ class Decoder:
             id_column(columns["id"], self._labels["id"], faults, required=False),
             values=value_column(columns["value"], self._labels["value"], faults),
         )
+
+
+def _put_placeholders(columns: Mapping[str, list[Any]], rows: list[int], now: int) -> None:
+    """In rows that hold no event. Valid values keep the columns on their fast path."""
+    for field in FIELDS:
+        column, placeholder = columns[field], "-" if field in ("user", "item") else now if field == "ts" else None
+        for n in rows:
+            column[n] = placeholder
 
 
 def check_record(fields: Mapping[str, Any], name: str) -> Change | Request:

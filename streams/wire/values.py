@@ -6,7 +6,7 @@ import math
 import re
 import reprlib
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
@@ -27,6 +27,7 @@ NUMBER = re.compile(r"[+-]?\d{1,30}(\.\d*)?([eE][+-]?\d{1,3})?")
 COMPACT_DATE = re.compile(r"(19[7-9]|20\d)\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 KIND_CODE = re.compile(r"(-?\d+)[.,](\d*?)0*")  # a number as a kind, with the zeros that floats and spreadsheets add
 VALUE_REMEDY = 'If it does not say how much, set `fields.value = ""`, or for a file give --value-column ""'
+_NUMBER_TYPES = frozenset((float, int, bool))
 
 shown = reprlib.repr
 
@@ -58,6 +59,8 @@ def clean_text(text: str, name: str, cause: Cause, limit: float = math.inf) -> s
 
 def id_text(value: object, name: str, required: bool = True) -> str:
     """An id as text. A missing one that is not required is ""."""
+    if type(value) is str and value:
+        return clean_text(value, name, "bad_id", MAX_ID_BYTES)
     if value is None or value == "":
         if required:
             raise BadRecord("missing_id", f"`{name}` is {'missing' if value is None else 'empty'}")
@@ -71,7 +74,7 @@ def id_text(value: object, name: str, required: bool = True) -> str:
     return clean_text(str(value), name, "bad_id", MAX_ID_BYTES)
 
 
-def _short_and_clean(texts: list[Any]) -> bool:
+def _short_and_clean(texts: Collection[Any]) -> bool:
     """A fast test of a whole column: True if all are text that surely passes `clean_text` as an id."""
     try:
         joined = "".join(texts).encode()
@@ -194,16 +197,30 @@ def value_column(column: list[Any], name: str, faults: Faults) -> list[float]:
 def flat_features(given: Mapping[str, Any]) -> Features:
     """Drops nulls, and flattens nested objects (`{"a": {"b": 1}}` gives `a.b`) and nested lists."""
     flat: Features = {}
-    for name, value in zip(map(feature_name, given), given.values(), strict=True):
-        if type(value) is str and value.isascii() and "\0" not in value and name not in flat:
-            flat[name] = value  # the common case needs no more checks
+    all_plain = True
+    for key, value in given.items():
+        name, kind = feature_name(key), type(value)
+        # The common cases need no more checks.
+        if name not in flat and (
+            value.isascii() and "\0" not in value
+            if kind is str
+            else kind in _NUMBER_TYPES and -INT64_BELOW <= value < INT64_BELOW
+        ):
+            flat[name] = value
         else:
             _add_feature(flat, name, value, 1)
+            all_plain = False
     if len(flat) > MAX_FEATURES:
         raise BadRecord("too_large", f"the record has {len(flat):,} features; the limit is {MAX_FEATURES}")
-    if not _short_and_clean(list(flat)):
+    if not _short_and_clean(flat):
         for name in flat:
             clean_text(name, "a feature's name", "bad_feature", MAX_ID_BYTES)
+    if not all_plain:
+        _check_lists(flat)
+    return flat
+
+
+def _check_lists(flat: Features) -> None:
     total = 0
     for name, value in flat.items():
         if isinstance(value, list):
@@ -212,13 +229,14 @@ def flat_features(given: Mapping[str, Any]) -> Features:
                 raise BadRecord("too_large", f"`{name}` has {len(value):,} values; the limit is {MAX_VECTOR:,}")
     if total > MAX_VALUES:
         raise BadRecord("too_large", f"the record has {total:,} feature values; the limit is {MAX_VALUES:,}")
-    return flat
 
 
 def flat_patch(given: Mapping[str, Any]) -> Patch:
     """As `flat_features`, with None for each null. Removals come first, so none undoes what the patch sets."""
     changed = flat_features(given)  # first, as it bounds the nesting
-    removed = flat_features(dict.fromkeys(_null_names(given, ""), True))
+    if not (nulls := dict.fromkeys(_null_names(given, ""), True)):
+        return dict(changed)
+    removed = flat_features(nulls)
     patch: Patch = {name: None for name in removed if name not in changed}
     if (count := len(patch) + len(changed)) > MAX_FEATURES:
         raise BadRecord("too_large", f"the patch names {count:,} features; the limit is {MAX_FEATURES}")
@@ -233,6 +251,14 @@ def _null_names(given: Mapping[str, Any], outer: str) -> Iterator[str]:
             yield from _null_names(value, f"{feature_name(outer + key)}.")
 
 
+def _is_plain_list(values: list[Any]) -> bool:
+    """Whether `_scalar` would surely leave every member as it is."""
+    kinds = set(map(type, values))
+    if kinds == {str}:
+        return (text := "".join(values)).isascii() and "\0" not in text
+    return kinds <= {float} and math.isfinite(sum(values))  # a finite sum shows that every number is finite
+
+
 def _add_feature(flat: Features, name: str, value: Any, depth: int) -> None:
     if depth > MAX_NESTING:
         raise BadRecord("too_deep", f"features are nested more than {MAX_NESTING} deep")
@@ -240,8 +266,8 @@ def _add_feature(flat: Features, name: str, value: Any, depth: int) -> None:
         for key, inner in value.items():
             _add_feature(flat, feature_name(f"{name}.{key}"), inner, depth + 1)
     elif isinstance(value, list):
-        if name not in flat and set(map(type, value)) <= {float} and math.isfinite(sum(value)):
-            flat[name] = list(value)  # a finite sum shows that every number is finite
+        if name not in flat and _is_plain_list(value):
+            flat[name] = list(value)
             return
         if not any(isinstance(member, dict) for member in value):
             flat.setdefault(name, [])
