@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, get_type_hints
 from freshrecall.models.channels.config import ChannelConfig
 from freshrecall.models.channels.search import ChannelError, Search
 from freshrecall.models.channels.setup import ChannelSetup
-from freshrecall.models.store.features import ParsedFeatures
+from freshrecall.models.store.features import ChangedItems, ParsedFeatures
 from freshrecall.models.training.examples import Examples
 from freshrecall.state.jit.steps import Step
 from freshrecall.state.tables.arrays import Array
@@ -86,7 +86,14 @@ class Channel(ABC):
         """Called once, when the channel starts empty. The store may hold items already."""
 
     def item_changed(self, item: int, features: ParsedFeatures) -> None:  # noqa: B027
-        """The item has new features."""
+        """The item has new features. While a channel has this hook, item records are applied one at a time."""
+
+    def items_changed(self, changed: ChangedItems) -> None:  # noqa: B027
+        """Takes the place of `item_changed`, for a run of records that the store has all taken.
+
+        The result must not depend on where runs are cut, so of the catalogue it reads only these items' features.
+        Other channels may be in this hook in other threads.
+        """
 
     def tick(self) -> None:  # noqa: B027
         """Upkeep, once every `TICK` records."""

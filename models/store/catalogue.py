@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 from msgspec.json import encode
@@ -11,51 +11,29 @@ from freshrecall.models.records import ItemRecord, UserRecord
 from freshrecall.models.store.descriptions import ITEM_BYTES, USER_BYTES, Description, Descriptions, patched
 from freshrecall.models.store.edits import EVERY_NAME, EditLog
 from freshrecall.models.store.facets import FACET, MAX_FACETS, NAME_MASK, facet_name, name_bit
-from freshrecall.models.store.features import MAX_TOKENS, ParsedFeatures, parse_features
+from freshrecall.models.store.features import ChangedItems, parse_features
+from freshrecall.models.store.packed_rows import RowWriter
 from freshrecall.models.store.shared import EXPIRING, NOT_OFFERED, OFFERED, Store, Tables
+from freshrecall.models.store.token_rows import TokenRows
 from freshrecall.state.jit.kernel import kernel, pinned
-from freshrecall.state.tables.arrays import Array, zeros
-from freshrecall.state.tables.ragged import Ragged, read_row, resize, row_of, set_row
+from freshrecall.state.tables.arrays import Array
+from freshrecall.state.tables.ragged import read_row
 
 _UNCHANGED = -1  # in place of a flag or a time
 
-_set_facets = pinned(set_row)
-
-
-class _NewTokens(NamedTuple):
-    """Scratch: the tokens of the record being applied."""
-
-    features: Array
-    weights: Array
-    orphans: Array  # features that it leaves with no holder
-
 
 @pinned
 @kernel
-def _replace_tokens(tokens: Ragged, holders: Array, new: _NewTokens, row: int, count: int) -> int:
-    """Returns the number of orphans."""
-    for feature in new.features[:count]:
-        holders[feature] += 1
-    orphans = 0
-    for token in row_of(tokens, row):
-        holders[token.feature] -= 1
-        new.orphans[orphans] = token.feature
-        orphans += holders[token.feature] == 0
-    resize(tokens, row, count, 0)
-    for at, token in enumerate(row_of(tokens, row)):
-        token.feature, token.weight = new.features[at], new.weights[at]
-    return orphans
-
-
-@pinned
-@kernel
-def _set_status(tables: Tables, item: int, hidden: int, deleted: int, expires: int) -> None:
-    row, clock = tables.items[item], tables.clock[0]
-    row.last_tick, row.catalogued, clock.top_item = clock.tick, True, max(clock.top_item, item)
-    row.hidden = row.hidden if hidden == _UNCHANGED else hidden > 0
-    row.deleted = row.deleted if deleted == _UNCHANGED else deleted > 0
-    row.expires = row.expires if expires == _UNCHANGED else expires
-    tables.status[item] = NOT_OFFERED if row.hidden or row.deleted else EXPIRING if row.expires else OFFERED
+def _set_status(tables: Tables, items: Array, flags: Array) -> None:
+    """`flags` has `hidden`, `deleted` and `expires` for each item in turn."""
+    for n, item in enumerate(items):
+        row, clock = tables.items[item], tables.clock[0]
+        hidden, deleted, expires = flags[3 * n], flags[3 * n + 1], flags[3 * n + 2]
+        row.last_tick, row.catalogued, clock.top_item = clock.tick, True, max(clock.top_item, item)
+        row.hidden = row.hidden if hidden == _UNCHANGED else hidden > 0
+        row.deleted = row.deleted if deleted == _UNCHANGED else deleted > 0
+        row.expires = row.expires if expires == _UNCHANGED else expires
+        tables.status[item] = NOT_OFFERED if row.hidden or row.deleted else EXPIRING if row.expires else OFFERED
 
 
 def _described(old: Description, record: ItemRecord | UserRecord) -> Description:
@@ -68,87 +46,84 @@ def _changed_names(old: Description, new: Description) -> int:
     before, after = old.features, new.features
     if not (old.whole and before):
         return EVERY_NAME
-    return sum({name_bit(facet_name(n)) for n in before | after if encode(before.get(n)) != encode(after.get(n))})
+    bits = 0
+    for name in before | after:
+        was, now = before.get(name), after.get(name)
+        if was != now or (type(was) is not str and encode(was) != encode(now)):
+            bits |= name_bit(facet_name(name))
+    return bits
+
+
+def _chosen(items: Array, places: list[int]) -> Array:
+    return items if len(places) == len(items) else items[places]
 
 
 class Catalogue:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._new = _NewTokens(zeros(MAX_TOKENS, np.int32), zeros(MAX_TOKENS), zeros(MAX_TOKENS + 1, np.int32))
-        self._new_facets = zeros(MAX_FACETS, FACET)
-        self._new_facet_words = self._new_facets.view(np.uint64)
+        self._item_tokens, self._user_tokens = TokenRows(store, store.item_tokens), TokenRows(store, store.user_tokens)
+        self._facets, self._user_ticks = RowWriter(store.facets), store.tables.users["last_tick"]
         self.items = Descriptions(store.items, "items.described", ITEM_BYTES, store.facets)
         self.users = Descriptions(store.users, "users.described", USER_BYTES, store.user_tokens)
-        self.edits, self._edited = EditLog(store.facets), store.tables.items["edited"]
+        self.edits, self._edited = EditLog(store.facets), store.tables.items["edited"].data
 
-    def apply_item(self, record: ItemRecord, seq: int) -> tuple[int, ParsedFeatures | None]:
-        """Gives the item's row, and its features if the models should read them again."""
+    def apply_items(self, records: Sequence[ItemRecord], seq: int) -> tuple[Array, ChangedItems | None]:
+        """Takes records of distinct items, from this `seq` on. Gives their rows, and what the models should read."""
         store = self._store
-        item = store.add_items([record.item]).item()
-        flags = record.hidden, record.deleted, record.expires
-        _set_status(store.tables, item, *(_UNCHANGED if value is None else value for value in flags))
-        if record.features is None and record.patch is None:
-            return item, None
-        old = self.items.get(item)
-        self.items.put(item, new := _described(old, record))
-        parsed = parse_features(new.features, "i:", store.settings.filter_only)
-        self._new_facet_words[: len(parsed.facets)] = parsed.facets
-        facets = self._new_facets[: len(parsed.facets) // 2]
-        if not new.whole:
-            facets = self._with_unknown(facets, item, [*old.features, *(record.patch or ())])
-        _set_facets(store.facets, item, facets)
-        if names := _changed_names(old, new):
-            self.edits.note(item, names, facets)
-            self._edited[item] = seq + 1
-        if not self._is_for_models(new, record):
-            return item, None
-        self._set_tokens(store.item_tokens, item, parsed)
-        return item, parsed
+        items = store.add_items([record.item for record in records])
+        flags = [_UNCHANGED if flag is None else flag for r in records for flag in (r.hidden, r.deleted, r.expires)]
+        _set_status(store.tables, items, np.array(flags, np.int64))
+        described, descriptions, facets, modelled, features = [], [], [], [], []
+        for n, (item, record) in enumerate(zip(items.tolist(), records, strict=True)):
+            if record.features is None and record.patch is None:
+                continue
+            old = self.items.get(item)
+            new = _described(old, record)
+            parsed = parse_features(new.features, "i:", store.settings.filter_only)
+            described.append(n)
+            descriptions.append(new)
+            facets.append(parsed.facets if new.whole else self._with_unknown(parsed.facets, item, old, record))
+            if names := _changed_names(old, new):
+                self.edits.note(item, names)
+                self._edited[item] = seq + n + 1
+            if self._is_for_models(new, record):
+                modelled.append(n)
+                features.append(parsed)
+        if described:
+            self.items.put(rows := _chosen(items, described), descriptions)
+            self.edits.note_held(self._facets.write(rows, facets))
+        if not modelled:
+            return items, None
+        rows = _chosen(items, modelled)
+        return items, ChangedItems(rows, features, self._item_tokens.replace(rows, features))
 
     def apply_user(self, record: UserRecord) -> int:
         """Gives the user's row."""
         store = self._store
-        user = int(store.users.add([record.user])[0][0])
-        store.tables.users[user]["last_tick"] = store.tick
+        rows = store.users.add([record.user])[0]
+        user: int = rows.item()
+        self._user_ticks[user] = store.tick
         if record.features is not None or record.patch is not None:
-            self.users.put(user, new := _described(self.users.get(user), record))
+            self.users.put(rows, [new := _described(self.users.get(user), record)])
             if self._is_for_models(new, record):
-                self._set_tokens(
-                    store.user_tokens, user, parse_features(new.features, "u:", store.settings.filter_only)
-                )
+                self._user_tokens.replace(rows, [parse_features(new.features, "u:", store.settings.filter_only)])
         return user
 
     def drop_items(self, dropped: Array) -> None:
-        self._drop_tokens(self._store.item_tokens, dropped)
+        self._item_tokens.drop(dropped)
         rows = np.flatnonzero(dropped)
         self.edits.note_removed(rows[self._store.facets.spans["size"][rows] > 0])
 
     def drop_users(self, dropped: Array) -> None:
-        self._drop_tokens(self._store.user_tokens, dropped)
+        self._user_tokens.drop(dropped)
 
     def _is_for_models(self, new: Description, record: ItemRecord | UserRecord) -> bool:
         """Not if they would lose features that are not stored, or if a patch names only what they ignore."""
         ignored = self._store.settings.filter_only
         return new.whole and (record.features is not None or any(name not in ignored for name in record.patch or ()))
 
-    def _with_unknown(self, facets: Array, item: int, known: list[str]) -> Array:
+    def _with_unknown(self, facets: bytes, item: int, old: Description, record: ItemRecord) -> bytes:
         """Adds the item's facets of features that are not stored."""
-        held = read_row(self._store.facets, item)
+        held, known = read_row(self._store.facets, item), [*old.features, *(record.patch or ())]
         unknown = held[~np.isin(held["name"] & NAME_MASK, list(map(facet_name, known)))]
-        return np.concatenate([facets, unknown]).astype(FACET)[:MAX_FACETS]
-
-    def _set_tokens(self, tokens: Ragged, row: int, parsed: ParsedFeatures) -> None:
-        store, count = self._store, len(parsed.tokens)
-        self._new.features[:count] = store.features.add(parsed.tokens)[0]
-        self._new.weights[:count] = parsed.weights
-        if orphans := _replace_tokens(tokens, store.holders, self._new, row, count):
-            store.features.release(self._new.orphans[:orphans])
-
-    def _drop_tokens(self, tokens: Ragged, dropped: Array) -> None:
-        """A feature goes with its last holder, so a forgotten user's values leave no text behind."""
-        rows, orphans = np.flatnonzero(dropped), []
-        for row in rows[tokens.spans["size"][rows] > 0].tolist():
-            count = _replace_tokens(tokens, self._store.holders, self._new, row, 0)
-            orphans += self._new.orphans[:count].tolist()
-        if orphans:
-            self._store.features.release(np.array(orphans))
+        return (facets + unknown.tobytes())[: MAX_FACETS * FACET.itemsize]

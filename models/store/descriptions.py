@@ -7,19 +7,17 @@ from typing import NamedTuple, TypeVar
 import msgspec
 import numpy as np
 
-from freshrecall.models.records import Features, Patch
+from freshrecall.models.records import Features, Patch, Scalar
 from freshrecall.models.store.features import is_embedding
-from freshrecall.state.jit.kernel import pinned
-from freshrecall.state.tables.arrays import zeros
+from freshrecall.models.store.packed_rows import RowWriter
+from freshrecall.state.tables.arrays import Array
 from freshrecall.state.tables.ids import IdTable
-from freshrecall.state.tables.ragged import Ragged, read_row, set_row
+from freshrecall.state.tables.ragged import Ragged
 
 T = TypeVar("T")
 
 ITEM_BYTES, USER_BYTES = 16_384, 4096  # the most that is kept. The longest values give way
 _SCALE_BYTES = 8
-
-_set_row = pinned(set_row)
 
 
 class Description(NamedTuple):
@@ -27,9 +25,9 @@ class Description(NamedTuple):
     whole: bool  # False if the models and filters have had more than these
 
 
-def _packed(value: object) -> object:
+def _packed(value: list[Scalar]) -> object:
     """An embedding takes two bytes a number."""
-    if not (isinstance(value, list) and is_embedding(value)):
+    if not is_embedding(value):
         return value
     numbers = np.array(value, np.float64)
     scale = np.abs(numbers).max() or np.float64(1)
@@ -55,12 +53,16 @@ def patched(features: Features, patch: Patch) -> Features:
 class Descriptions:
     def __init__(self, table: IdTable, name: str, most: int, parsed: Ragged) -> None:
         self._rows, self._most = table.ragged(name, np.uint8, table.capacity * most), most
-        self._scratch, self._parsed = zeros(most, np.uint8), parsed.spans["size"]
+        self._writer = RowWriter(self._rows)
+        # Memoryviews, which give one number far sooner than arrays do.
+        self._cells, self._parsed = self._rows.cells.data, parsed.spans["size"].data
+        self._starts, self._sizes = self._rows.spans["start"].data, self._rows.spans["size"].data
 
     def get(self, row: int) -> Description:
         """A row of format 1 has facets or tokens, and no description."""
-        stored = read_row(self._rows, row)
-        return Description(*_decode(stored.data)) if len(stored) else Description({}, not self._parsed[row])
+        if size := self._sizes[row]:
+            return Description(*_decode(self._cells[self._starts[row] : self._starts[row] + size]))
+        return Description({}, not self._parsed[row])
 
     def read_as(self, kind: type[T], start: int, stop: int, most_bytes: int) -> list[T]:
         """The features for which the struct `kind` has fields, of rows from `start`. It ends early if they are long."""
@@ -70,8 +72,13 @@ class Descriptions:
         decode = msgspec.msgpack.Decoder(tuple[kind, bool]).decode  # type: ignore[valid-type]
         return [decode(cells[at : at + size] if size else _BLANK)[0] for at, size in places]
 
-    def put(self, row: int, description: Description) -> None:
-        packed = {name: _packed(value) for name, value in description.features.items()}
+    def put(self, rows: Array, descriptions: list[Description]) -> None:
+        """`rows` is of int32."""
+        self._writer.write(rows, list(map(self._encoded, descriptions)))
+
+    def _encoded(self, description: Description) -> bytes:
+        features = description.features
+        packed = {name: _packed(value) if isinstance(value, list) else value for name, value in features.items()}
         data = _encode((packed, description.whole))
         if (excess := len(data) - self._most) > 0:
             for size, name in sorted(((len(_encode(pair)) - 1, pair[0]) for pair in packed.items()), reverse=True):
@@ -79,5 +86,4 @@ class Descriptions:
                     excess -= size
                     del packed[name]
             data = _encode((packed, False))
-        self._scratch.data[: len(data)] = data
-        _set_row(self._rows, row, self._scratch[: len(data)])
+        return data

@@ -24,13 +24,17 @@ class EditLog:
     def __init__(self, facets: Ragged) -> None:
         self.count = 0  # in this process
         self._ring = zeros(_KEPT, record(item="i8", names="i8"))
+        self._item_at, self._names_at = self._ring["item"].data, self._ring["names"].data
         self._names = zeros(_NAME_SLOTS, np.bool_)
-        _note_names(facets.cells[: facets.usage["end"][0]], self._names)
+        self.note_held(facets.cells[: facets.usage["end"][0]])
 
-    def note(self, item: int, names: int, facets: Array) -> None:
-        """`names` has the `name_bit` of each feature that changed, and `facets` are the item's new ones."""
-        self._ring[self.count % _KEPT] = item, names
+    def note(self, item: int, names: int) -> None:
+        """`names` has the `name_bit` of each feature that changed."""
+        at = self.count % _KEPT
+        self._item_at[at], self._names_at[at] = item, names
         self.count += 1
+
+    def note_held(self, facets: Array) -> None:
         _note_names(facets, self._names)
 
     def note_removed(self, items: Array) -> None:

@@ -20,10 +20,12 @@ NAME_MASK, LAST_KEY, _SIGN = NUMBERS - 1, 2**64 - 1, 2**63
 MAX_FILTERED = 1024  # values of an item
 MAX_FACETS = 2 * MAX_FILTERED
 
-_FLOAT, _BITS = struct.Struct("d"), struct.Struct("Q")
+_FLOAT, _BITS, _FACET = struct.Struct("d"), struct.Struct("Q"), struct.Struct("QQ")
 
 
 def text_of(value: Scalar) -> str:
+    if isinstance(value, str):
+        return value
     if isinstance(value, bool):
         return "true" if value else "false"
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
@@ -49,11 +51,16 @@ def order_key(number: float) -> int:
     return bits ^ (LAST_KEY if bits & _SIGN else _SIGN)
 
 
-def facets_of(name: str, values: Iterable[Scalar]) -> tuple[int, ...]:
-    """Name, value, name, value, ..."""
-    hashed, facets = facet_name(name), list[int]()
+def facets_of(name: str, values: Iterable[Scalar]) -> bytes:
+    """As an array of FACET holds them."""
+    hashed, facets = facet_name(name), []
     for value in values:
-        facets += hashed, facet(name, value)
+        facets.append(_FACET.pack(hashed, facet(name, value)))
         if place := ordered(value):
-            facets += hashed | (TIMES if place.is_time else NUMBERS), order_key(place.value)
-    return tuple(facets)
+            facets.append(_FACET.pack(hashed | (TIMES if place.is_time else NUMBERS), order_key(place.value)))
+    return b"".join(facets)
+
+
+def bare_facet(name: str) -> bytes:
+    """Says that an item has the feature, and nothing of its value."""
+    return _FACET.pack(facet_name(name), 0)

@@ -17,7 +17,7 @@ import numpy as np
 from xxhash import xxh3_64_hexdigest, xxh32_intdigest
 
 from freshrecall.models.records import Features, Scalar
-from freshrecall.models.store.facets import MAX_FILTERED, facet_name, facets_of, text_of
+from freshrecall.models.store.facets import MAX_FILTERED, bare_facet, facets_of, text_of
 from freshrecall.state.tables.arrays import Array, record
 
 TOKEN = record(feature="i4", weight="f4")
@@ -36,16 +36,25 @@ _CONTEXT_BYTES_CACHED = 512
 _WORD = re.compile(r"\w{2,}")
 _MAX_ROUND_NUMBERS = 256  # a list of up to this many, with two decimals at most, is of sizes or prices
 _CATEGORY_LENGTH = 40  # longer text is only its words
+_VALUES_CACHED = 65_536  # short ones. Most values are shared by many items
 
-_Field = tuple[tuple[str, ...], tuple[int, ...]]  # one feature's tokens and facets
+_Field = tuple[tuple[str, ...], bytes]  # one feature's tokens and facets
 
 
 class ParsedFeatures(NamedTuple):
     tokens: list[str]
-    weights: list[float]  # of unit length, shared evenly between the features
-    facets: list[int]  # name, value, name, value, ...
+    weights: tuple[float, ...]  # of unit length, shared evenly between the features
+    facets: bytes  # as an array of FACET holds them
     vectors: dict[str, Array]  # supplied ones, of unit length
     stand_ins: set[str]  # the tokens that only stand for those
+
+
+class ChangedItems(NamedTuple):
+    """Distinct items that have new features, in the order of their records. The next run overwrites `holders`."""
+
+    items: Array  # of int32
+    features: list[ParsedFeatures]
+    holders: Array  # for each item's tokens in turn: how many items and users had it just after that item's record
 
 
 def members(value: Scalar | list[Scalar]) -> list[Scalar]:
@@ -54,10 +63,10 @@ def members(value: Scalar | list[Scalar]) -> list[Scalar]:
 
 def _buckets(number: float) -> list[str]:
     mantissa, exponent = math.frexp(number)
-    return [f"#{bits}:{exponent}:{math.floor(mantissa * 2**bits)}" for bits in _MANTISSA_BITS]
+    return [f"#{bits}:{exponent}:{math.floor(mantissa * (1 << bits))}" for bits in _MANTISSA_BITS]
 
 
-def _tokens(side: str, name: str, value: Scalar) -> tuple[str, ...]:
+def _tokens(side: str, name: str, value: Scalar) -> list[str]:
     text = text_of(value)
     if isinstance(value, bool):
         parts = [f"={text}"]
@@ -67,17 +76,23 @@ def _tokens(side: str, name: str, value: Scalar) -> tuple[str, ...]:
     elif _NUMBER.fullmatch(text):  # a year or a postcode is a category and a quantity
         parts = [f"={text}", *_buckets(float(text))]
     else:
-        words = [f"~{word[0]}" for word in islice(_WORD.finditer(text.casefold()), MAX_TOKENS)]
+        folded = text.casefold().replace("\0", " ")
+        words = [f"~{word[0]}" for word in islice(_WORD.finditer(folded), MAX_TOKENS)]
         whole = len(text) <= _CATEGORY_LENGTH or len(words) < 2
-        parts = ([f"={text.casefold()}"] if whole else []) + (words if len(words) > 1 else [])
-    tokens = (f"{side}{name}{part}".replace("\0", " ").encode() for part in parts)
-    return tuple(token.decode() if len(token) <= TOKEN_BYTES else xxh3_64_hexdigest(token) for token in tokens)
+        parts = ([f"={folded}"] if whole else []) + (words if len(words) > 1 else [])
+    prefix = (side + name).replace("\0", " ")
+    room = TOKEN_BYTES - len(prefix.encode())
+    return [
+        prefix + part if len(part.encode()) <= room else xxh3_64_hexdigest((prefix + part).encode()) for part in parts
+    ]
+
+
+_short_tokens = lru_cache(maxsize=_VALUES_CACHED, typed=True)(_tokens)
 
 
 def _is_vector(values: list[Scalar]) -> bool:
     """A long list of numbers, some of them floats, is a vector. A list of integers is a list of categories."""
-    kinds = set(map(type, values))
-    return len(values) >= MIN_VECTOR and float in kinds and kinds <= {int, float}
+    return len(values) >= MIN_VECTOR and float in (kinds := set(map(type, values))) and kinds <= {int, float}
 
 
 def is_embedding(values: list[Any]) -> bool:
@@ -98,21 +113,30 @@ def _sign_patterns(side: str, name: str, vector: Array) -> tuple[str, ...]:
 
 
 def _field_tokens(side: str, name: str, values: list[Scalar]) -> tuple[str, ...]:
-    tokens = chain.from_iterable(_tokens(side, name, member) for member in values[:MAX_TOKENS])
-    return tuple(dict.fromkeys(islice(tokens, 2 * MAX_TOKENS)))  # with room for those that come twice
+    tokens: list[str] = []
+    for value in values[:MAX_TOKENS]:
+        is_long = isinstance(value, str) and len(value) > _CATEGORY_LENGTH
+        tokens += (_tokens if is_long else _short_tokens)(side, name, value)
+        if len(tokens) >= 2 * MAX_TOKENS:  # with room for those that come twice
+            break
+    return tuple(dict.fromkeys(tokens[: 2 * MAX_TOKENS]))
 
 
-@lru_cache(maxsize=65_536, typed=True)
+@lru_cache(maxsize=_VALUES_CACHED, typed=True)
 def _short_field(side: str, name: str, value: Scalar) -> _Field:
-    return _field_tokens(side, name, [value]), facets_of(name, [value])
+    return tuple(dict.fromkeys(_tokens(side, name, value))), facets_of(name, (value,))
+
+
+@lru_cache(maxsize=4096)
+def _weights(*sizes: int) -> tuple[float, ...]:
+    """For features with these numbers of tokens."""
+    return tuple(chain.from_iterable([(size * len(sizes)) ** -0.5] * size for size in sizes))
 
 
 def _take_turns(fields: list[tuple[str, ...]], most: int) -> list[tuple[str, ...]]:
     """Keeps `most` tokens. The features take turns, so a long text crowds out no other."""
-    if sum(map(len, fields)) <= most:
-        return fields
     kept = set(islice(filter(None, chain.from_iterable(zip_longest(*fields))), most))
-    return [tokens for field in fields if (tokens := tuple(token for token in field if token in kept))]
+    return [tokens for field in fields if (tokens := tuple(filter(kept.__contains__, field)))]
 
 
 def parse_features(
@@ -123,30 +147,33 @@ def parse_features(
     The work is bounded by the tokens and facets that are kept, and not by the values given.
     """
     fields: list[tuple[str, ...]] = []
-    out, room = ParsedFeatures([], [], [], {}, set()), MAX_FILTERED
-    for name, value in sorted(features.items()):
-        modelled = name not in filter_only and len(fields) < most
-        if not isinstance(value, list | str) or (isinstance(value, str) and len(value) <= _CATEGORY_LENGTH):
+    vectors: dict[str, Array] = {}
+    stand_ins: set[str] = set()
+    all_tokens: list[str] = []
+    all_facets, room = [], MAX_FILTERED
+    for name in sorted(features):
+        value, modelled = features[name], name not in filter_only and len(fields) < most
+        if not (isinstance(value, list) or (isinstance(value, str) and len(value) > _CATEGORY_LENGTH)):
             (tokens, facets), count = _short_field(side, name, value), 1
         else:
             tokens, values = (), members(value)
             if modelled and not _is_vector(values):
                 tokens = _field_tokens(side, name, values)
-            elif modelled and len(out.vectors) < MAX_VECTORS:
-                out.vectors[name] = _unit_vector(values)
-                out.stand_ins.update(tokens := _sign_patterns(side, name, out.vectors[name]))
+            elif modelled and len(vectors) < MAX_VECTORS:
+                vectors[name] = _unit_vector(values)
+                stand_ins.update(tokens := _sign_patterns(side, name, vectors[name]))
             hidden = room <= 0 or is_embedding(values)
-            facets, count = ((facet_name(name), 0), 1) if hidden else (facets_of(name, values[:room]), len(values))
-        out.facets.extend(facets if room > 0 else ())
-        room -= count
+            facets, count = (bare_facet(name), 1) if hidden else (facets_of(name, values[:room]), len(values))
+        if room > 0:
+            all_facets.append(facets)
+            room -= count
         if tokens and modelled:
             fields.append(tokens)
-    fields = _take_turns(fields, most)
-    for field in fields:
-        out.tokens.extend(field)
-        out.weights.extend([(len(field) * len(fields)) ** -0.5] * len(field))
-    del out.tokens[most:], out.weights[most:]
-    return out
+            all_tokens += tokens
+    if len(all_tokens) > most:
+        fields = _take_turns(fields, most)
+        all_tokens = list(islice(chain.from_iterable(fields), most))
+    return ParsedFeatures(all_tokens, _weights(*map(len, fields))[:most], b"".join(all_facets), vectors, stand_ins)
 
 
 def _hashed_context(context: Features, filter_only: Container[str]) -> bytes:

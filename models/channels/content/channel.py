@@ -32,12 +32,15 @@ from freshrecall.models.channels.vector import RefreshPerTick, VectorChannel, Ve
 from freshrecall.models.nn.embeddings import WIDTH
 from freshrecall.models.nn.linalg import set_scaled
 from freshrecall.models.records import MAX_VECTOR
-from freshrecall.models.store.features import ParsedFeatures
+from freshrecall.models.store.features import ChangedItems, ParsedFeatures
 from freshrecall.models.store.shared import RECENT
 from freshrecall.models.training.examples import Examples
-from freshrecall.state.jit.kernel import kernel, pinned
+from freshrecall.state.jit.kernel import kernel, long_kernel, pinned
 from freshrecall.state.jit.steps import Bound
 from freshrecall.state.tables.arrays import Array, zeros
+from freshrecall.state.tables.ragged import read_row, row_of
+
+_HOLDERS_NOW = np.empty(0, np.int32)
 
 
 class ContentConfig(VectorConfig, frozen=True, kw_only=True):
@@ -56,13 +59,16 @@ class ContentConfig(VectorConfig, frozen=True, kw_only=True):
 
 
 @pinned
-@kernel
-def _refresh(model: ContentModel, writer: IndexWriter, vector: Array, items: Array, post: bool) -> None:
+@long_kernel
+def _refresh(model: ContentModel, writer: IndexWriter, vector: Array, items: Array, holders: Array, post: bool) -> None:
+    """`holders` is that of `ChangedItems`, or `_HOLDERS_NOW`."""
+    start = 0
     for item in items:
         if post:
             post_item(model.tokens, item)
         vector[:] = 0
-        project_tokens(model.tokens, item, vector)
+        project_tokens(model.tokens, item, holders[start:], vector)
+        start += len(row_of(model.tokens.of_items, item))
         normalise_code(vector)
         fold_supplied(model.supplied, item, model.tokens.config[0].supplied_weight, vector)
         if normalise_code(vector):
@@ -112,10 +118,10 @@ class Content(VectorChannel):
         _mark_clicked(self._model.clicked, self.writer, self._item_vector, examples.rows)
 
     def refresh(self, items: Array) -> None:
-        _refresh(self._model, self.writer, self._item_vector, items, False)
+        _refresh(self._model, self.writer, self._item_vector, items, _HOLDERS_NOW, False)
 
     def features_changed(self, items: Array) -> None:
-        _refresh(self._model, self.writer, self._item_vector, items, True)
+        _refresh(self._model, self.writer, self._item_vector, items, _HOLDERS_NOW, True)
 
     def new_model_scratch(self) -> ContentScratch:
         return new_content_scratch(self.store, self.config.newest_decay)
@@ -139,12 +145,22 @@ class Content(VectorChannel):
         self._model.clicked[:used] = self.store.tables.items["clicks"][:used] > 0
         super().turned_on()
 
-    def item_changed(self, item: int, features: ParsedFeatures) -> None:
-        if features.vectors or self._model.supplied.scales[item]:
-            set_supplied(self._model.supplied, item, features.vectors)
-            rows = self.store.features.rows(list(features.stand_ins))
-            self._model.tokens.stand_ins[rows[rows > 0]] = True
-        super().item_changed(item, features)
+    def items_changed(self, changed: ChangedItems) -> None:
+        (items, features, holders), tokens, supplied, done = changed, self._model.tokens, self._model.supplied, 0
+        for n, had_vector in enumerate(supplied.scales.take(items).tolist()):
+            if features[n].vectors or had_vector:
+                set_supplied(supplied, items[n], features[n].vectors)
+                stand_ins = self._stand_ins(items[n], features[n])
+                if not tokens.stand_ins[stand_ins].all():  # the items before must not see the new ones
+                    _refresh(self._model, self.writer, self._item_vector, items[done:n], holders, True)
+                    holders, done = holders[sum(len(one.tokens) for one in features[done:n]) :], n
+                    tokens.stand_ins[stand_ins] = True
+        _refresh(self._model, self.writer, self._item_vector, items[done:], holders, True)
+
+    def _stand_ins(self, item: int, features: ParsedFeatures) -> Array:
+        """The rows of those that the item holds."""
+        rows: Array = read_row(self.store.item_tokens, item)["feature"]
+        return rows[[at for at, token in enumerate(features.tokens) if token in features.stand_ins]]
 
     def drop_items(self, dropped: Array) -> None:
         super().drop_items(dropped)

@@ -14,7 +14,7 @@ from freshrecall.models.ann.index import CODE_LEVELS
 from freshrecall.models.nn.embeddings import WIDTH
 from freshrecall.models.records import MAX_VECTOR
 from freshrecall.models.store.facets import facet_name
-from freshrecall.state.jit.kernel import f32, inlined, kernel
+from freshrecall.state.jit.kernel import f32, inlined, kernel, pinned
 from freshrecall.state.jit.simd import LANES, broadcast, fma, load, reduce_sum, store
 from freshrecall.state.tables.arrays import Array, zeros
 from freshrecall.state.tables.ragged import Ragged, row_of, set_row
@@ -23,6 +23,8 @@ FOLDED = WIDTH - 1  # the dimensions of the short code by which vectors are foun
 # The legacy generator, because numpy promises that its stream never changes.
 SIGNS = np.random.RandomState(0).choice(np.array([-1, 1], np.float32), 2 * MAX_VECTOR)
 SIGNS[:WIDTH] = 1
+
+_set_codes = pinned(set_row)
 
 
 class Supplied(NamedTuple):
@@ -49,7 +51,7 @@ def set_supplied(supplied: Supplied, item: int, vectors: dict[str, Array]) -> No
     largest = np.abs(total).max(initial=0)
     codes = np.rint(total * (CODE_LEVELS / largest)) if largest else total[:0]
     supplied.scales[item] = np.square(codes).sum() ** -0.5 if largest else 0
-    set_row(supplied.codes, item, codes.astype(np.int8))
+    _set_codes(supplied.codes, item, codes.astype(np.int8))
 
 
 @inlined

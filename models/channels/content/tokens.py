@@ -58,10 +58,14 @@ def new_taste(features: int) -> Taste:
 
 
 @inlined
-def _idf(tokens: Tokens, feature: int) -> float:
-    holders = tokens.holders[feature]
+def _idf_at(tokens: Tokens, feature: int, holders: int) -> float:
     idf = np.log(f32(1 + (tokens.index_meta[0].members + _PRIOR_ITEMS) / (holders + _PRIOR_HOLDERS)))
     return f32(0) if tokens.stand_ins[feature] else idf if holders > 1 else idf * f32(tokens.config[0].unique_weight)
+
+
+@inlined
+def _idf(tokens: Tokens, feature: int) -> float:
+    return _idf_at(tokens, feature, tokens.holders[feature])
 
 
 @kernel
@@ -91,10 +95,11 @@ def drop_postings(postings: Ragged, features: int, dropped: Array) -> None:
 
 
 @inlined
-def project_tokens(tokens: Tokens, item: int, vector: Array) -> None:
-    """Adds a random projection of them."""
-    for token in row_of(tokens.of_items, item):
-        add_random_signs(vector, token.feature, _PROJECTION_STREAM, token.weight * _idf(tokens, token.feature))
+def project_tokens(tokens: Tokens, item: int, holders: Array, vector: Array) -> None:
+    """Adds a random projection of them. `holders` has a count for each, or is empty for those of now."""
+    for at, token in enumerate(row_of(tokens.of_items, item)):
+        idf = _idf_at(tokens, token.feature, holders[at] if len(holders) else tokens.holders[token.feature])
+        add_random_signs(vector, token.feature, _PROJECTION_STREAM, token.weight * idf)
 
 
 @kernel

@@ -17,7 +17,7 @@ from freshrecall.models.nn.linalg import add_scaled, dot, set_scaled
 from freshrecall.models.nn.network import Activations, Network, forward
 from freshrecall.models.pool.candidates import Pool
 from freshrecall.models.training.recency import DEPTH, even_out, in_newest_session
-from freshrecall.state.jit.kernel import f32, inlined, kernel
+from freshrecall.state.jit.kernel import f32, inlined, kernel, long_kernel
 from freshrecall.state.jit.simd import LANES, broadcast, fma, load, store
 from freshrecall.state.tables.arrays import Array
 from freshrecall.state.tables.ragged import Ragged, row_of
@@ -95,7 +95,7 @@ def item_tower(towers: Towers, item: int, out: Array) -> float:
     return normalise(towers, out, out, 1.0)
 
 
-@kernel
+@long_kernel
 def export_items(towers: Towers, writer: IndexWriter, vector: Array, items: Array) -> None:
     """Sets these items' vectors in the index. `vector` is scratch."""
     prefetch_entries(writer.ivf, items)
