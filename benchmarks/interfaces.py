@@ -8,13 +8,16 @@ import time
 from urllib.parse import quote
 
 import msgspec
+from msgspec.structs import replace
 
 from benchmarks.backlog import drain
 from benchmarks.site import TIMEOUT_SECONDS, deployed, seeded_worker, settle, start
-from benchmarks.workload import as_json, log_file, prepared, produce, timed
-from freshrecall.ops.demo.simulator import Shop
+from benchmarks.workload import as_json, log_file, prepared, produce
+from freshrecall.ops.demo.simulator import SHELF, Shop
 from freshrecall.streams.clock import now_ms
 from tests.support.workers import wait_for
+
+QUEUED = 50_000  # messages in the producer, which refuses more than twice as many
 
 
 def command(*arguments, **options):
@@ -37,8 +40,14 @@ def over_http(worker, calls):
     return time.perf_counter() - began
 
 
-def idle(worker):
-    wait_for(lambda: worker.get("/status")["lag"] == 0, "lag 0", TIMEOUT_SECONDS)
+def idle(worker, seq=0):
+    """The lag is measured now and then, so 0 counts only once the engine has reached `seq`."""
+
+    def reached():
+        status = worker.get("/status")
+        return status["seq"] >= seq and status["lag"] == 0
+
+    wait_for(reached, "lag 0", TIMEOUT_SECONDS)
 
 
 def http_rates(bench, worker, shop):
@@ -78,12 +87,6 @@ def kafka_rates(bench, deployment, worker, shop):
         wait_for(lambda: worker.get("/status")["requests"] >= answered, "replies", TIMEOUT_SECONDS)
         return time.perf_counter() - began
 
-    def catalogue(count):
-        records = msgspec.to_builtins(list(Shop(max(count, 60)).catalogue()))
-        for record in records:
-            record["item"] += f" of {time.monotonic_ns()}"
-        return timed(deployment.send, records, "catalog", "item", producer) + timed(idle, worker)
-
     with deployed(bench) as unread:
 
         def send(count):
@@ -95,11 +98,31 @@ def kafka_rates(bench, deployment, worker, shop):
             ("The requests topic", bench.events // 50, requests),
             ("`send`, a small CSV file, from launch", bench.events // 200, send),
             ("`send`, a large one", bench.events // 2, send),
-            ("New items on the catalogue topic, until lag 0", bench.events // 100, catalogue),
         ):
             idle(worker)
             rates = [count / measure(count) for _ in range(bench.repeats)]
             bench.results.add("interfaces", name, {"Records": count, "Records/s": rates})
+
+
+def catalogue_rate(bench, deployment, worker):
+    """Each repeat adds to the catalogue. The producer shares the cores, so its messages are encoded beforehand."""
+    producer, topic = deployment.producer(linger_ms=20, compression_type="lz4"), deployment.topic("catalog")
+    records, rates = list(Shop(max(bench.events // 10, SHELF)).catalogue()), []
+    wait_for(lambda: worker.get("/status")["partitions"].get(topic), "the catalogue's partition")
+    for repeat in range(bench.repeats):
+        renamed = (replace(record, item=f"{record.item} of {repeat}") for record in records)
+        messages = [(msgspec.json.encode(record), record.item) for record in renamed]
+        idle(worker)
+        seq, began = worker.get("/status")["seq"], time.perf_counter()
+        for value, key in messages:
+            while len(producer) >= QUEUED:
+                producer.poll(0.01)
+            producer.produce(topic, value, key)
+        assert producer.flush(TIMEOUT_SECONDS) == 0
+        idle(worker, seq + len(messages))
+        rates.append(len(messages) / (time.perf_counter() - began))
+    cells = {"Records": len(records), "Records/s": rates}
+    bench.results.add("interfaces", "New items on the catalogue topic, until lag 0", cells)
 
 
 def snapshots(bench, deployment, worker):
@@ -145,3 +168,5 @@ def run(bench):
         second = seeded_worker(deployment, worker.url)
         start(second)
         division(bench, deployment, [worker, second], shop)
+        second.stop()
+        catalogue_rate(bench, deployment, worker)  # last, since it leaves a far larger state
