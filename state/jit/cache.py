@@ -1,4 +1,4 @@
-"""Where compiled kernels are cached, and when a cached one is out of date. It uses numba's locator and event hooks."""
+"""Where compiled kernels are cached, and when a cached one is out of date. It uses numba's locator hook."""
 
 from __future__ import annotations
 
@@ -8,16 +8,16 @@ import logging
 import os
 import re
 import sys
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import caching, event
+from numba.core import caching
 
-from freshrecall.state.jit import bounds
 from freshrecall.state.jit.bounds import CHECKED
 from freshrecall.state.jit.precompiled import PRECOMPILED, chosen_level
 
@@ -29,6 +29,11 @@ if _LEVEL:
     numba.config.CPU_NAME, numba.config.CPU_FEATURES = _LEVEL, numba.config.CPU_FEATURES or ""
 
 _IMPORT = re.compile(r"^from ([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
+_only_loading = ContextVar("only_loading", default=False)
+
+
+class _NotCached(BaseException):
+    """Not an `Exception`, so that no channel takes it for a failure."""
 
 
 @cache
@@ -113,14 +118,39 @@ def _cache_in(function: Callable[..., Any], *locators: type) -> Any:
 class KernelCache(caching.NullCache):  # type: ignore[misc]
     """The precompiled kernels, and behind them a folder that can be written. Either may be absent."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], use: str = "") -> None:
+        self._name = f"{Path(function.__code__.co_filename).stem}.{function.__qualname__}{'-checked' * CHECKED}"
+        self._use = use  # keeps apart the programs that are made of one function
         self._precompiled = _cache_in(function, InInstall) if _LEVEL else None
         self._writable = _cache_in(function, InNamedFolder, BesideSource, InUserCache)
 
+    @property
+    def writable(self) -> bool:
+        return self._writable is not None
+
+    @contextmanager
+    def locked(self, task: str = "compile", wait: bool = True) -> Iterator[bool]:
+        """Keeps out the other processes that share this cache. Gives False if one is in and it is not to `wait`.
+
+        The cache is an index and numbered files, which processes that compile side by side could mix up. With the
+        lock, the second process also finds what the first has compiled.
+        """
+        file = _open_lock(Path(self._writable.cache_path, f"{self._name}.{task}.lock")) if self.writable else None
+        if file is None:  # then nothing can be saved either
+            yield True
+            return
+        try:
+            yield _lock(file, wait)
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # closing would leave it to a child that was forked meanwhile
+            os.close(file)
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         for layer in filter(None, (self._precompiled, self._writable)):
-            if (compiled := layer.load_overload(signature, context)) is not None:
+            if (compiled := layer.load_overload((self._use, signature), context)) is not None:
                 return compiled
+        if _only_loading.get():
+            raise _NotCached
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
@@ -129,40 +159,37 @@ class KernelCache(caching.NullCache):  # type: ignore[misc]
             return
         if PRECOMPILED.is_dir() and not Path(self._writable.cache_path).is_relative_to(PRECOMPILED):
             _warn_once("compiling kernels that were not precompiled for this CPU or code; see `freshrecall compile`")
-        self._writable.save_overload(signature, compiled)
+        self._writable.save_overload((self._use, signature), compiled)
+
+
+def _open_lock(path: Path) -> int | None:
+    for access in (os.O_RDWR, os.O_RDONLY):  # NFS locks only what is open for writing, and another user's may not be
+        with suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            return os.open(path, access | os.O_CREAT, 0o666)
+    return None
+
+
+def _lock(file: int, wait: bool) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        return False
+    return True
+
+
+def runs_from_cache(job: Callable[[], object]) -> bool:
+    """Runs the job, but breaks it off at the first kernel that would have to be compiled."""
+    before = _only_loading.set(True)
+    try:
+        job()
+    except _NotCached:
+        return False
+    finally:
+        _only_loading.reset(before)
+    return True
 
 
 @cache
 def _warn_once(message: str) -> None:
     log.warning(message)
-
-
-class _OneProcessCompiles(event.Listener):  # type: ignore[misc]
-    """Extends numba's compiler lock to every process that shares this one's cache.
-
-    The cache is an index and numbered files, which processes that compile side by side could mix up. With the lock,
-    the second process also finds what the first has compiled.
-    """
-
-    def __init__(self) -> None:
-        self._held = threading.local()
-
-    def on_start(self, _: object) -> None:
-        files: list[int | None] = vars(self._held).setdefault("files", [])  # the lock is re-entrant
-        files.append(None if files else os.open(self._stands_for_cache(), os.O_RDONLY))
-        if files[-1] is not None:
-            fcntl.flock(files[-1], fcntl.LOCK_EX)
-
-    def on_end(self, _: object) -> None:
-        files = getattr(self._held, "files", None)
-        if files and (file := files.pop()) is not None:
-            os.close(file)
-
-    @staticmethod
-    def _stands_for_cache() -> str:
-        """Its folder if one is named, and otherwise a file of the install. Checked kernels are cached apart."""
-        named: str = numba.config.CACHE_DIR
-        return named if os.access(named, os.R_OK) else bounds.__file__ if CHECKED else __file__
-
-
-event.register("numba:compiler_lock", _OneProcessCompiles())

@@ -3,28 +3,36 @@
 Kernels allocate nothing, so they are compiled without reference counting, and their scratch space is passed in.
 Avoid `:=` in them: numba fails to type it.
 
-There is no `fastmath`. A kernel's caller holds a copy of it that was optimised again, and which copy runs depends on
-what a process compiled and what it loaded. If the compiler were free to reorder sums, workers would drift apart.
+Each function is lowered once, as a part (`parts.py`). Only a kernel that Python calls, or binds as a step, becomes
+machine code: a program, which holds its own copy of all that it calls (`programs.py`).
+
+There is no `fastmath`. If the compiler were free to reorder sums, those copies would round differently, and a result
+would depend on which of them computed it.
 """
 
 from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from importlib import import_module
 from itertools import count
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic as numba_intrinsic
 
 from freshrecall.state.jit.bounds import CHECKED
 from freshrecall.state.jit.cache import KernelCache
+from freshrecall.state.jit.parts import PartCompiler
+from freshrecall.state.jit.programs import ProgramCompiler, StepCompiler
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Signatures = dict[tuple[str, str], list[Any]]  # argument types, by a kernel's module and name
+_Name = tuple[str, str, bool]  # a kernel's module and name, and whether it is used as a step
+Signatures = dict[_Name, list[Any]]  # argument types
 
 f32 = cast(Callable[[Any], float], np.float32)  # keeps arithmetic in single precision
 
@@ -35,7 +43,7 @@ _OPTIONS = {
 }
 _SCALAR_TYPES = {"int": numba.int64, "float": numba.float64, "bool": numba.boolean}
 _CHECKED_CALLS = 101  # typing arguments is slow, so the checked mode does it for this many calls, then one in this many
-_kernels: dict[tuple[str, str], Any] = {}  # by module and name
+_entries: dict[_Name, Any] = {}
 
 
 def _annotations(dispatcher: Any) -> list[str]:
@@ -59,29 +67,54 @@ def _widen_integers(dispatcher: Any) -> Any:
     return dispatcher
 
 
+def _part(function: Callable[..., Any], inline: bool = False) -> Any:
+    return _widen_integers(numba.njit(forceinline=inline, pipeline_class=PartCompiler, **_OPTIONS)(function))
+
+
+class _Entry(CPUDispatcher):  # type: ignore[misc]
+    """Makes programs of a function's parts, and caches them on disk."""
+
+    def __init__(self, part: Any, compiler: type[ProgramCompiler], nogil: bool = False) -> None:
+        options = _OPTIONS | {"nopython": True, "nogil": nogil}
+        super().__init__(part.py_func, targetoptions=options, pipeline_class=partial(compiler, part))
+        self.part = part
+        self._cache = KernelCache(part.py_func, compiler.__name__)  # numba's has one folder, which must be writable
+        _entries[self.__module__, self.__qualname__, compiler is StepCompiler] = self
+
+    def compile(self, signature: Any) -> Any:
+        with global_compiler_lock, self._cache.locked():
+            return super().compile(signature)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """What a kernel calls in this one's place."""
+        return numba.typeof(self.part)
+
+    @cached_property
+    def as_step(self) -> _Entry:
+        return _Entry(self.part, StepCompiler)
+
+
 def kernel(function: Function, nogil: bool = False) -> Function:
     """Compiles a function that Python or other kernels call, and caches it on disk.
 
     It keeps the GIL: getting it back from a busy thread takes far longer than most kernels run.
     """
-    dispatcher = _widen_integers(numba.njit(nogil=nogil, **_OPTIONS)(function))
-    dispatcher._cache = KernelCache(function)  # private: numba's own cache has one folder, which must be writable
-    _kernels[function.__module__, function.__qualname__] = dispatcher
-    return cast(Function, dispatcher)
+    return cast(Function, _Entry(_part(function), ProgramCompiler, nogil))
 
 
 def signatures_in_use() -> Signatures:
     """Those that this process has compiled or loaded."""
-    return {name: dispatcher.signatures for name, dispatcher in _kernels.items() if dispatcher.signatures}
+    return {name: dispatcher.signatures for name, dispatcher in _entries.items() if dispatcher.signatures}
 
 
 def compile_signatures(signatures: Signatures) -> None:
     """Runs no kernel, so the target may be a CPU that this one is not."""
-    for (module, name), of_kernel in signatures.items():
+    for (module, name, is_step), of_kernel in signatures.items():
         import_module(module)
-        if dispatcher := _kernels.get((module, name)):  # not there if a function makes it when called
+        if dispatcher := _entries.get((module, name, False)):  # not there if a function makes it when called
             for signature in of_kernel:
-                dispatcher.compile(signature)
+                (dispatcher.as_step if is_step else dispatcher).compile(signature)
 
 
 def long_kernel(function: Function) -> Function:
@@ -92,8 +125,7 @@ def long_kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """Compiles a small function into the kernels that call it. Python cannot call it."""
     # Checked code has so many branches that LLVM would take minutes over an inlined kernel.
-    compile_inline = numba.njit(forceinline=not CHECKED, no_cpython_wrapper=True, **_OPTIONS)
-    return cast(Function, _widen_integers(compile_inline(function)))
+    return cast(Function, _part(function, inline=not CHECKED))
 
 
 def intrinsic(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -7,7 +7,7 @@ step may also be a Python function, for which the GIL is taken.
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, chain
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,37 +15,30 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import callconv, cgutils, types
-from numba.core.types.containers import BaseTuple
 from numpy.typing import NDArray
 
+from freshrecall.state.jit.entries import STEP_ARGUMENTS
 from freshrecall.state.jit.kernel import intrinsic, kernel, pinned
 
 T = TypeVar("T")
 Array = NDArray[Any]
 
 # Addresses, of which a Python step has only `entry`.
-_CALL = np.dtype([("entry", "i8"), ("kernel", "i8"), ("arguments", "i8"), ("finished", "?")], align=True)
-_WORDS_PER_LEAF = 16  # numba describes an array in five words, and two more for each dimension
+_CALL = np.dtype([("entry", "i8"), ("arguments", "i8"), ("finished", "?")], align=True)
 _CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 _WORD = ir.IntType(64)
-_ENTRY_ARGUMENTS = (types.int64, types.int64, types.int64)  # the kernel, its arguments, and the number
 
 
 class Bound:
     """A kernel with its arguments. If it has one more parameter, that gets the number with which the step is run."""
 
     def __init__(self, function: Any, *arguments: Any) -> None:
-        kinds = tuple(map(numba.typeof, arguments))
-        unbound = function.py_func.__code__.co_argcount - len(arguments)
-        callee = _compiled(function, kinds + (types.int64,) * min(unbound, 1))
-        if callee.signature.return_type not in (types.none, types.int64):
-            raise TypeError(f"{function.__name__} must give nothing or an int, to be a step")
-        # A kernel takes nested tuples as their leaves, in order. So its classes stay out of the cache of `_bind`.
-        self._leaves = tuple(_leaves(arguments))  # which also keeps the arrays alive
-        self._packed = np.zeros(_WORDS_PER_LEAF * len(self._leaves), np.int64)
-        bind = _compiled(_bind, (numba.typeof(self._packed), BaseTuple.from_types(tuple(_leaves(kinds)))))
-        address = callee.library.get_pointer_to_function(callee.fndesc.llvm_func_name)
-        self.call = bind.entry_point(self._packed, self._leaves), address, self._packed.ctypes.data, False
+        kinds, packer = tuple(map(numba.typeof, arguments)), function.as_step
+        if kinds not in packer.overloads:  # `compile` would take the compiler's lock even so
+            packer.compile(kinds)
+        self._arguments = arguments  # keeps the arrays alive
+        self._packed = np.frombuffer(packer.overloads[kinds].entry_point(*arguments), np.int64)
+        self.call = self._packed[0], self._packed.ctypes.data, False
 
 
 Step = Bound | Callable[[int], object]
@@ -100,51 +93,12 @@ def _callback(step: Callable[[int], object], finished: Array, errors: list[BaseE
     return _CALLBACK(call)
 
 
-def _compiled(function: Any, signature: tuple[Any, ...]) -> Any:
-    if signature not in function.overloads:  # `compile` would take the compiler's lock even so
-        function.compile(signature)
-    return function.overloads[signature]
-
-
-def _leaves(nested: Any) -> Iterator[Any]:
-    """Of values, or of their types."""
-    for member in nested:
-        yield from _leaves(member) if isinstance(member, tuple | BaseTuple) else [member]
-
-
 @intrinsic
-def _pack(_: Any, packed: Any, leaves: Any) -> Any:
-    """Stores the leaves, and gives the address of a function that calls a kernel with them and a number."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        place = context.make_array(packed)(context, builder, values[0]).data
-        builder.store(values[1], builder.bitcast(place, values[1].type.as_pointer()))
-        entry_type = context.call_conv.get_function_type(types.int64, _ENTRY_ARGUMENTS)
-        entry = ir.Function(builder.module, entry_type, builder.module.get_unique_name("call_bound"))
-        entry.linkage = "internal"
-        inner = ir.IRBuilder(entry.append_basic_block())
-        result, exception, callee, arguments, number = entry.args
-        stored = inner.load(inner.inttoptr(arguments, values[1].type.as_pointer()))
-        kinds = [*leaves, types.int64]  # in C's convention, a last argument that is not wanted does no harm
-        flat = context.get_arg_packer(kinds).as_arguments(inner, [*cgutils.unpack_tuple(inner, stored), number])
-        callee_type = context.call_conv.get_function_type(types.int64, kinds)
-        inner.ret(inner.call(inner.inttoptr(callee, callee_type.as_pointer()), [result, exception, *flat]))
-        return builder.ptrtoint(entry, _WORD)
-
-    return types.int64(packed, leaves), generate
-
-
-@kernel
-def _bind(packed: Array, leaves: Any) -> int:
-    return _pack(packed, leaves)  # type: ignore[no-any-return]
-
-
-@intrinsic
-def _call_kernel(_: Any, entry: Any, callee: Any, arguments: Any, number: Any) -> Any:
+def _call_kernel(_: Any, entry: Any, arguments: Any, number: Any) -> Any:
     """An exception of the kernel becomes the caller's."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        entry_type = context.call_conv.get_function_type(types.int64, _ENTRY_ARGUMENTS)
+        entry_type = context.call_conv.get_function_type(types.int64, STEP_ARGUMENTS)
         result, exception = cgutils.alloca_once(builder, _WORD), builder.function.args[1]
         code = builder.call(builder.inttoptr(values[0], entry_type.as_pointer()), [result, exception, *values[1:]])
         failed = [builder.icmp_signed("!=", code, fine) for fine in (callconv.RETCODE_OK, callconv.RETCODE_NONE)]
@@ -152,7 +106,7 @@ def _call_kernel(_: Any, entry: Any, callee: Any, arguments: Any, number: Any) -
             builder.ret(code)
         return context.get_dummy_value()
 
-    return types.none(types.int64, *_ENTRY_ARGUMENTS), generate
+    return types.none(types.int64, *STEP_ARGUMENTS), generate
 
 
 @intrinsic
@@ -167,8 +121,8 @@ def _call_python(_: Any, entry: Any, number: Any) -> Any:
 @kernel
 def run_stage(table: StepTable, stage: int, number: int) -> None:
     for call in table.calls[table.starts[stage] : table.starts[stage + 1]]:
-        if call.kernel:
-            _call_kernel(call.entry, call.kernel, call.arguments, number)
+        if call.arguments:
+            _call_kernel(call.entry, call.arguments, number)
         else:
             call.finished = False
             _call_python(call.entry, number)

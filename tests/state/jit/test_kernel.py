@@ -60,7 +60,7 @@ def doubles(narrow):
 
 def test_a_kernel_is_compiled_once_for_integers_of_any_width_or_value():
     assert numba.njit(doubles.py_func)(np.array([4], np.int8)) == 14
-    assert double.signatures == [(numba.int64,)]
+    assert double.part.signatures == [(numba.int64,)]
 
 
 FAULTS = """
