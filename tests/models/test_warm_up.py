@@ -5,6 +5,7 @@ from tests.support.programs import run
 SCRIPT = """
 from numba.core import event
 from freshrecall.models.channel_names import BUILT_IN
+from freshrecall.models.warm_up import compile_jobs
 from freshrecall.ops.testing.engines import *
 
 engine = engine_with(*BUILT_IN, max_pairs=500, **TIGHT)
@@ -15,6 +16,8 @@ with event.install_recorder("numba:compiler_lock") as recorder:
         profile = Profile(k=500, max_per_category=2, quotas={"fm": 3})
         ask(engine, "u99", profile, items=["i99"], exclude=["i98"], filter={"category": "c1"}, channels=channels)
     engine.lists(engine.user_ids()), engine.similar("i99"), engine.stats(), engine.changed_vectors("fm", 10)
+    for job in compile_jobs(Engine, ModelSettings()).values():  # so they compile nothing in vain
+        job()
 print(len(recorder.buffer))
 """
 
