@@ -68,15 +68,19 @@ def run(args: argparse.Namespace) -> None:
         console.print(f"freshrecall on {printable(traffic.title)}", style="bold")
         console.print("Clicks go through an embedded Kafka broker to a real worker and Milvus Lite.")
         console.print(f"Live page: {deployment.url}/\n")
-        driver = stack.enter_context(closing(Driver(deployment, traffic)))
+
+        def first_list() -> None:
+            console.print(f"The first list came {time.monotonic() - started:.1f} s after the start.")
+
+        driver = stack.enter_context(closing(Driver(deployment, traffic, first_list)))
         _await_worker(driver, console)
         elapsed = _play(driver, console, rate, args.seconds)
-        console.print("\n" + screen.summary(driver, elapsed, driver.first_list and driver.first_list - started))
+        console.print("\n" + screen.summary(driver, elapsed))
     console.print("The broker, the worker and their files are gone. To keep a worker running: freshrecall serve --help")
 
 
 def _await_worker(driver: Driver, console: Console) -> None:
-    waiting = "Starting the worker. The first run compiles its kernels, which takes a minute or so."
+    waiting = "Starting the worker. The first run compiles its kernels, which takes under a minute."
     if not console.is_terminal:
         console.print(waiting)
     with console.status(waiting):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -24,8 +25,8 @@ TICK_SECONDS = 0.01
 
 
 class Driver:
-    def __init__(self, deployment: DemoDeployment, traffic: Traffic) -> None:
-        self.deployment, self.traffic = deployment, traffic
+    def __init__(self, deployment: DemoDeployment, traffic: Traffic, on_first_list: Callable[[], None]) -> None:
+        self.deployment, self.traffic, self._on_first_list = deployment, traffic, on_first_list
         self.status: dict[str, Any] = {}
         self.clicks: deque[str] = deque(maxlen=ROWS)  # the followed user's, newest first
         self.user: str | None = None
@@ -33,7 +34,6 @@ class Driver:
         self.fresh: set[str] = set()  # candidates that were not on the screen with the previous list
         self.answered = ""  # the newest click when that list came
         self.lists = 0
-        self.first_list: float | None = None  # time.monotonic()
         self.events = 0
         self.rates: deque[float] = deque(maxlen=KEPT_RATES)  # events learned a second, at each /status
         self._sent = 0
@@ -66,7 +66,8 @@ class Driver:
         for message in self._consumer.consume(LISTS_AT_ONCE, TICK_SECONDS):
             if value := not message.error() and message.value():
                 self.lists += 1
-                self.first_list = self.first_list or time.monotonic()
+                if self.lists == 1:
+                    self._on_first_list()
                 if message.key() == key:
                     before = self.candidates.items[:ROWS] if self.candidates else []
                     self.candidates = msgspec.json.decode(value, type=CandidateList)

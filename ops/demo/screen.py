@@ -56,15 +56,13 @@ def panel(driver: Driver, elapsed: float, seconds: float) -> RenderableType:
     return Group(head, Text(), table, Text("\nThe newest click is first. Green is new since the last list.", "dim"))
 
 
-def summary(driver: Driver, elapsed: float, first_list: float | None) -> str:
+def summary(driver: Driver, elapsed: float) -> str:
     status = driver.status
     lines = [
         f"In {elapsed:.0f} s the worker learned {status['events']:,} of the {driver.events:,} events sent from "
         f"{printable(driver.traffic.title)}, with {status['users']:,} users and {status['items']:,} items.",
         f"It delivered {status['lists']:,} lists to Kafka, and the lag is {status['lag']:,}.",
     ]
-    if first_list is not None:
-        lines.append(f"The first list came {first_list:.1f} s after the start.")
     milvus = status.get("milvus") or {}
     if milvus.get("error"):
         lines.append(f"Milvus Lite failed: {printable(milvus['error'])}.")
