@@ -10,9 +10,10 @@ import numpy as np
 from msgspec import Meta
 
 from freshrecall.models.ann.changes import ChangeFeed
-from freshrecall.models.ann.index import Index, new_index
+from freshrecall.models.ann.index import Index, is_large
 from freshrecall.models.ann.scan import Scan, new_scan, scan_index
-from freshrecall.models.ann.updates import index_writer, k_means_step, next_cell, remove_vectors
+from freshrecall.models.ann.updates import index_writer, remove_vectors
+from freshrecall.models.ann.upkeep import keep_up
 from freshrecall.models.channels.base import Channel, ChannelSteps, Input
 from freshrecall.models.channels.config import Proposals, ProposerConfig
 from freshrecall.models.channels.search import Search
@@ -36,7 +37,6 @@ _SCANNED_PER_SCORED = 6  # vectors can be scanned in the time that it takes to f
 _DEEPENING = 8  # a scan that found too few is repeated this many times as deep
 _MIN_SCAN_PER_PROPOSAL, _MAX_SCAN_PER_PROPOSAL = 16, 110
 _BLENDED_SCAN_PER_PROPOSAL = 40
-_MIN_CELL_COST = 16  # what a step of upkeep costs in an empty cell, counted in vectors
 
 RefreshPerTick = Annotated[
     int, Meta(ge=1, le=TICK, description="Item vectors recomputed every 1,024 records, as features drift under them")
@@ -77,18 +77,23 @@ def _keep_passing(scan: Scan, size: int, eligibility: Eligibility) -> int:
 
 
 @kernel
-def find_nearest(index: Index, scan: Scan, vector: Array, inlet: Inlet, budget: int, count: int) -> int:
-    """`best_eligible` for the vector, scanning deeper while too few are eligible."""
+def find_nearest(index: Index, scan: Scan, vector: Array, inlet: Inlet, budget: int, count: int, sure: bool) -> int:
+    """`best_eligible` for the vector, scanning deeper while too few are eligible.
+
+    With `sure`, a large index also scans deeper while better ones may be left.
+    """
     members, rules, enough = index.meta[0].members, inlet.eligibility.rules[0], _PASSING_PER_PROPOSAL * count
     if not (count and members and dot(vector, vector) > 0):
         return 0
+    wanted = (count + inlet.pool.query[0].depth) * sure  # the seeds tend to score best, and are seldom eligible
     if rules.filtered:
         budget = max(budget, _SCAN_MARGIN * enough * members // max(rules.passing, 1))
+        wanted = max(wanted, wanted * members // max(rules.passing, 1))
     while True:
         if rules.filtered and rules.passing * _SCANNED_PER_SCORED <= budget:
             size = _score_passing(index, scan, vector, inlet.eligibility)
             return best_eligible(inlet, scan.items, scan.scores, size, count)
-        scanned, kept = scan_index(index, scan, vector, budget), 0
+        scanned, kept = scan_index(index, scan, vector, budget, wanted), 0
         size = _keep_passing(scan, scanned, inlet.eligibility) if rules.filtered else scanned
         if scanned == members or size >= enough:
             kept = best_eligible(inlet, scan.items, scan.scores, size, count)
@@ -97,11 +102,23 @@ def find_nearest(index: Index, scan: Scan, vector: Array, inlet: Inlet, budget: 
         budget *= _DEEPENING
 
 
+@inlined
+def _rescore(index: Index, vector: Array, inlet: Inlet, kept: int) -> None:
+    """Among many items the best lie closer together than codes can tell."""
+    for item in inlet.items[:kept]:
+        prefetch_vector(index.vectors, item)
+    for at in range(kept):
+        inlet.scores[at] = dot(index.vectors[inlet.items[at]], vector)
+
+
 @kernel
 def _offer_nearest(index: Index, scan: Scan, vector: Array, inlet: Inlet, budgets: Array, count: int) -> None:
     """`budgets` are for a thorough search. In a blend, other channels make up for what a quicker one misses."""
     budget = budgets[count] if inlet.pool.query[0].thorough else min(budgets[count], count * _BLENDED_SCAN_PER_PROPOSAL)
-    pool_best(inlet, find_nearest(index, scan, vector, inlet, budget, count), count)
+    kept = find_nearest(index, scan, vector, inlet, budget, count, True)
+    if is_large(index):
+        _rescore(index, vector, inlet, kept)
+    pool_best(inlet, kept, count)
 
 
 _scan_index = pinned(scan_index)
@@ -126,8 +143,8 @@ class VectorChannel(Channel):
 
     def __init__(self, setup: ChannelSetup) -> None:
         super().__init__(setup)
-        self.index = new_index(self.store, setup.stored_name("index"))
-        self.writer = index_writer(self.index, self.store.items.used())
+        self.writer = index_writer(self.store, setup.stored_name("index"))
+        self.index = self.writer.ivf
         self.changes = ChangeFeed(self.store, self.writer)
         self.budgets = self.scan_budgets(np.arange(POOL_SIZE + 1))
 
@@ -151,7 +168,7 @@ class VectorChannel(Channel):
         return counts * np.minimum(2 * counts + _MIN_SCAN_PER_PROPOSAL, _MAX_SCAN_PER_PROPOSAL)  # type: ignore[no-any-return]
 
     def new_scratch(self) -> VectorScratch:
-        return VectorScratch(zeros(WIDTH), new_scan(self.index), self.new_model_scratch())
+        return VectorScratch(zeros(WIDTH), new_scan(self.index, self.writer.groups), self.new_model_scratch())
 
     def steps(self, search: Search) -> ChannelSteps:
         (vector, scan, _), embed = search.scratch, self.embedding(search)
@@ -169,7 +186,7 @@ class VectorChannel(Channel):
             rows = np.flatnonzero(self.index.places["slot"][: len(offered)])
         else:
             scan, (budget,) = search.scratch.scan, self.scan_budgets(np.array([max(k, self.proposals)]))
-            rows = scan.items[: _scan_index(self.index, scan, vector, budget)]
+            rows = scan.items[: _scan_index(self.index, scan, vector, budget, k)]
         rows = rows[offered[rows]]
         scores = self.index.vectors[rows] @ vector
         best = np.argsort(-scores, kind="stable")[:k]
@@ -184,16 +201,10 @@ class VectorChannel(Channel):
         self.features_changed(np.array([item], np.int32))
 
     def tick(self) -> None:
-        meta = self.index.meta[0]
-        meta["credit"] += self.config.refresh_per_tick
-        while meta["credit"] > 0:
-            items = next_cell(self.index)
-            self.refresh(items)
-            k_means_step(self.writer, items)
-            meta["credit"] -= max(len(items), _MIN_CELL_COST)
+        keep_up(self.writer, self.refresh, self.config.refresh_per_tick)
 
     def drop_items(self, dropped: Array) -> None:
         rows = np.flatnonzero(dropped)
         self.changes.note_evicted(rows)
         remove_vectors(self.writer, rows)
-        self.writer.changed[rows] = False
+        self.changes.note_released(rows)

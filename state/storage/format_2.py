@@ -2,13 +2,14 @@
 
 - Headers and the journal's start give their model version, and a state lists its channels.
 - Settings are marked as inherited. A worker that is given none then moves them to today's defaults.
-- `format_2_names` renames arrays, and `format_2_models` adds what the models have gained.
+- `format_2_names` renames arrays. `format_2_models` and `format_2_index` add what the models and indexes have gained.
 """
 
 from __future__ import annotations
 
 import numpy as np
 
+from freshrecall.state.storage.format_2_index import extend_indexes
 from freshrecall.state.storage.format_2_models import extend_arrays
 from freshrecall.state.storage.format_2_names import rename_arrays
 from freshrecall.state.storage.saved import Document, LazyArrays
@@ -32,4 +33,5 @@ def migrate_state(header: Document, arrays: LazyArrays) -> None:
     arrays.put("channels", lambda: np.array(channels, "S64"))
     rename_arrays(arrays, channels)
     extend_arrays(arrays, channels, bool(header["settings"].get("weights")))
+    extend_indexes(arrays, channels)
     header["settings"]["inherited"] = True

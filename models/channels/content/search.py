@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from freshrecall.models.ann.index import Index
+from freshrecall.models.ann.index import Index, is_large
 from freshrecall.models.ann.scan import Scan
 from freshrecall.models.channels.content.supplied import (
     FOLDED,
@@ -181,13 +181,14 @@ def propose_alike(
     _shortlist(model, scratch, inlet.items[:kept])
     if scratch.supplied.width[0]:
         wanted = _MAX_SHORTLIST if query.thorough else min(wanted * _THOROUGH_SHORTLIST, _MAX_SHORTLIST)
-    if query.thorough or scratch.supplied.width[0] or kept < count:
+    # Among many items, the postings hold too few of each token's.
+    if query.thorough or scratch.supplied.width[0] or kept < count or is_large(index):
         budget = max(budgets[count] * query.thorough, wanted * _READ_PER_SHORTLISTED)
-        _shortlist(model, scratch, inlet.items[: find_nearest(index, scan, vector, inlet, budget, wanted)])
+        _shortlist(model, scratch, inlet.items[: find_nearest(index, scan, vector, inlet, budget, wanted, True)])
     _offer_shortlist(model, scratch, inlet, False, count)
     if _gather(model, scratch, True) < query.new_places:
         vector[UNCLICKED], wanted = _ONLY_UNCLICKED, query.new_places * _THOROUGH_SHORTLIST
-        kept = find_nearest(index, scan, vector, inlet, wanted * _READ_PER_SHORTLISTED, wanted)
+        kept = find_nearest(index, scan, vector, inlet, wanted * _READ_PER_SHORTLISTED, wanted, False)
         _shortlist(model, scratch, inlet.items[:kept])
     _offer_shortlist(model, scratch, inlet, True, query.new_places)
 
