@@ -1,4 +1,4 @@
-"""Runs the named benchmarks, or all but the soak, and prints their tables."""
+"""Runs the named benchmarks, or all but `indexes` and `soak`, and prints their tables."""
 
 import argparse
 import os
@@ -18,6 +18,7 @@ from benchmarks.workload import Size
 from tests.support.broker import Broker, missing_tool
 
 DEFAULT = ["kernels", "filters", "fm", "baselines", "backlog", "formats", "live", "interfaces", "library", "commands"]
+ON_REQUEST = ["indexes", "soak", "report"]
 ROOT = Path(__file__).parents[1]
 
 
@@ -54,7 +55,13 @@ def parse():
         "python -m benchmarks", description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     add = parser.add_argument
-    add("names", nargs="*", default=DEFAULT, metavar="NAME", help="also `soak`, and `report`, which measures nothing")
+    add(
+        "names",
+        nargs="*",
+        default=DEFAULT,
+        metavar="NAME",
+        help="also `indexes`, `soak`, and `report`, which measures nothing",
+    )
     add(
         "--items", type=int, nargs="+", default=[100_000, 10_000, 1_000_000], help="catalogue sizes, the main one first"
     )
@@ -64,14 +71,15 @@ def parse():
     add("--seconds", type=float, default=60, help="each live run")
     add("--repeats", type=int, default=3, help="tables show the median")
     add("--soak-events", type=int, default=50_000_000, help="events in the soak")
+    add("--vectors", type=int, nargs="+", default=[1_000_000], help="sizes at which `indexes` compares")
     add("--brokers", dest="address", help="a running broker, in place of one started for the run")
     add("--quix-python", type=Path, help="a Python that has quixstreams")
     add("--work", type=Path, help="a folder that keeps warmed-up states between runs")
     add("--out", type=Path, default=ROOT / "build" / "benchmarks", help="the folder of JSON results")
     add("--docs", action="store_true", help="write the results into docs/performance.md")
     bench = parser.parse_args(namespace=Bench())
-    if unknown := set(bench.names) - {*DEFAULT, "soak", "report"}:
-        parser.error(f"there is no benchmark {min(unknown)}; choose from {', '.join(DEFAULT)}, soak, report")
+    if unknown := set(bench.names) - {*DEFAULT, *ON_REQUEST}:
+        parser.error(f"there is no benchmark {min(unknown)}; choose from {', '.join(DEFAULT + ON_REQUEST)}")
     return bench
 
 

@@ -2,17 +2,21 @@
 
 import shutil
 import threading
+from collections import defaultdict
 
 import numpy as np
 
 from benchmarks.workload import loaded, prepare_all, teach, timed
-from freshrecall.models.channel_names import CHANNEL_NAMES
+from freshrecall.models.channel_names import CHANNEL_NAMES, CONTENT
+from freshrecall.models.kinds import IMPRESSION
 from freshrecall.models.records import Request
 from freshrecall.models.settings import DEFAULT_CHANNELS, ModelSettings
+from freshrecall.models.store.shared import SEEN_KEPT
 from freshrecall.state.storage.checkpoints import Checkpoints
 
 USERS_PER_CALL = 256  # as in a backlog
 QUERIES = 100
+TIE = 1e-6  # scores that differ by less than this share are equal
 
 
 def costs(bench, engine, shop):
@@ -28,14 +32,44 @@ def costs(bench, engine, shop):
     return {"µs an event, backlog": events, "µs an event, steady": steady, "µs a list": lists}, users
 
 
-def overlap(engine, users):
-    """The worst channel's share of the exact top 50 that its index finds."""
-    shares = []
-    for channel in engine.vector_channels:
-        queries = [engine.query_vector(channel, Request(user=user)) for user in users[-QUERIES:]]
-        found = [[set(engine.search(channel, query, 50, exact)[0]) for exact in (False, True)] for query in queries]
-        shares.append(float(np.mean([len(near & exact) / len(exact) for near, exact in found])))
-    return min(shares)
+def overlap_of(found, scores, count):
+    """The share of the `count` best scores that those `found` hold. Of items that tie for last place, any will do."""
+    last = np.partition(scores, -count)[-count]
+    tie = TIE * abs(last)
+    places_for_ties = count - np.count_nonzero(scores > last + tie)
+    above, tied = np.count_nonzero(found > last + tie), np.count_nonzero(abs(found - last) <= tie)
+    return (above + min(tied, places_for_ties)) / count
+
+
+def found_for_list(engine, user):
+    """By vector channel: how many items the user's default list asks of it, and the rows that it finds.
+
+    For `content` those are its shortlist, which it goes on to order by another score.
+    """
+    engine.answer([Request(user=user)])
+    space, found = engine._retriever._spaces[-1], {}
+    for n, (name, search) in enumerate(zip(engine.channels, space.searches, strict=True)):
+        if name == CONTENT:
+            matches = search.scratch.model.matches
+            found[name] = space.counts[n], matches.ids[1 : matches.size[0]].copy()
+        elif name in engine.vector_channels:
+            found[name] = space.counts[n], search.candidates[space.pool.sources[: len(search.candidates)] >> n & 1 > 0]
+    return found
+
+
+def overlaps(engine, users):
+    """For each vector channel, the share of the exact best eligible items that it finds for a default list."""
+    shares, offered = defaultdict(list), engine.store.offered(engine.stats().clock)
+    for user in users[-QUERIES:]:
+        had = [entry.item for entry in engine.history(user, SEEN_KEPT) if entry.kind != IMPRESSION]
+        for name, (count, rows) in found_for_list(engine, user).items():
+            if count:
+                vectors = engine.channels[name].index.vectors[: len(offered)]
+                scores = np.where(offered, vectors @ engine.query_vector(name, Request(user=user)), -np.inf)
+                scores[engine.store.items.rows(had)] = -np.inf
+                shares[name].append(overlap_of(scores[rows], scores, count))
+    means = {f"Overlap, `{name}`": float(np.mean(of_users)) for name, of_users in shares.items()}
+    return {"Index overlap": min(means.values()), **means}
 
 
 def reads(bench, engine, shop, users, size):
@@ -88,7 +122,7 @@ def scaling(bench):
     for size in [*bench.sizes, *bench.fewer_users]:
         engine, shop = loaded(size, bench.work)
         cells, users = costs(bench, engine, shop)
-        cells = {"Events a user": 1 + size.warm_up / size.users, **cells, "Index overlap": overlap(engine, users)}
+        cells = {"Events a user": 1 + size.warm_up / size.users, **cells, **overlaps(engine, users)}
         if size in bench.sizes:
             reads(bench, engine, shop, users, size)
             cells |= checkpoints(bench, engine, shop)
