@@ -25,6 +25,7 @@ from freshrecall.state.tables.inventory import Page as Page
 FORMAT_VERSION = 2  # of checkpoints, snapshots and journal entries alike
 PAGE_BYTES = 64 * 1024  # small enough that storing one holds the GIL for tens of microseconds
 LINE_BYTES = 512  # the unit in which a page is corrected if it changes while a checkpoint is written
+_BLANK_PAGE = bytes(PAGE_BYTES)
 
 Document = dict[str, Any]  # a header or a journal entry, as plain values
 
@@ -91,7 +92,8 @@ class Saved(StoredArrays):
 
     def _read_into(self, name: str, array: Array) -> None:
         for target, page in zip(pages_of(raw_bytes(array)), self.pages(name), strict=True):
-            target[:] = page
+            if page != _BLANK_PAGE or np.frombuffer(target, np.uint8).any():  # what is never written takes no memory
+                target[:] = page
 
     def __getitem__(self, name: str) -> Array:
         array = np.empty(self.specs[name].shape, self.specs[name].dtype)

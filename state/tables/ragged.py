@@ -114,6 +114,8 @@ def set_row(rows: Ragged, row: int, cells: Array) -> None:
 def clear_rows(rows: Ragged, which: Array) -> None:
     """Zeroes the rows' cells and gives up their room."""
     spans = rows.spans[which]
+    if not np.count_nonzero(spans["room"]):
+        return
     _erase(rows.cells.view(np.uint8), spans, rows.cells.itemsize)
     rows.usage["held"] -= spans["room"].sum()
     rows.usage["cells"] -= spans["size"].sum()
