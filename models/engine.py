@@ -55,7 +55,7 @@ from freshrecall.models.training.kinds import Kinds
 from freshrecall.models.training.observe import event_run, observe
 from freshrecall.models.training.sampling import sampler
 from freshrecall.models.views import EngineStats, HistoryEntry, ItemView
-from freshrecall.models.warm_up import exercise, tiny_settings
+from freshrecall.models.warm_up import warm_up
 from freshrecall.state.jit.threads import threads
 from freshrecall.state.tables.arrays import Array, Arrays
 from freshrecall.state.tables.history import unpack
@@ -385,4 +385,4 @@ class Engine:
 
     def warm_up(self) -> None:
         """Compiles or loads every kernel, so that no later use causes a pause."""
-        exercise(Engine(tiny_settings(self.settings)))
+        warm_up(Engine, self.settings)

@@ -25,10 +25,6 @@ def tiny_settings(settings: ModelSettings) -> ModelSettings:
     return structs.replace(settings, **caps)
 
 
-def exercise(tiny: Engine) -> None:
-    warm_up(type(tiny), tiny.settings)
-
-
 def warm_up(make: MakeEngine, settings: ModelSettings) -> None:
     """If kernels are missing from the cache, other processes help to compile them."""
     use = partial(_on_tiny_engine, _use_fully, make, settings)

@@ -42,7 +42,7 @@ def progress_bar(label: str) -> Iterator[Callable[[float], None]]:
 @contextmanager
 def starting_engine() -> Iterator[None]:
     """Explains the wait, if there is one."""
-    note = "Starting the engine. The first run compiles its kernels, which takes a minute or so."
+    note = "Starting the engine. The first run compiles its kernels, which takes under a minute."
     timer = threading.Timer(EXPLAIN_SECONDS, say, [note])
     timer.start()
     try:

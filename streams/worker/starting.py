@@ -7,7 +7,9 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from freshrecall.models.engine import Engine
 from freshrecall.models.settings import ModelSettings
+from freshrecall.models.warm_up import warm_up
 from freshrecall.state.storage.saved import Saved
 from freshrecall.streams.journal.follower import Follower
 from freshrecall.streams.journal.header import open_state
@@ -25,7 +27,7 @@ log = logging.getLogger("freshrecall.streams.worker")
 CONNECT_SECONDS = 30.0  # after which a worker with no checkpoint gives up
 ALONE_SECONDS = 5.0  # after which one with a checkpoint serves it
 REMIND_SECONDS = 60.0
-LOADING = "loading the model; the first start compiles its kernels, which takes a minute or two"
+LOADING = "loading the model; the first start compiles its kernels, which takes under a minute"
 
 
 class Joined(NamedTuple):
@@ -61,6 +63,7 @@ def join(
                 retry_while_away(InputTopics(cluster, topics).commit_start)
             tell(LOADING)
             log.info("%s", LOADING)
+            warm_up(Engine, settings)  # before any engine is made, which would compile on one core
             joining, follower = Joining(journal, origins, settings), Follower(cluster.settings, topics.journal)
             return Joined(found, weak, journal, joining, follower, joining.join(follower, loaded))
         except KafkaAway as away:

@@ -18,7 +18,7 @@ def uninterrupted():
     engine = engine_with(*CHANNEL_NAMES, **TIGHT)
     feed(engine, RECORDS)
     stats = engine.stats()
-    assert min(stats.evicted_users, stats.evicted_items, stats.retries) > 0
+    assert min(stats.idle_users, stats.evicted_items, stats.retries) > 0
     return engine
 
 

@@ -35,7 +35,7 @@ def test_threads_get_the_answers_that_one_thread_gets():
     finally:
         sys.setswitchinterval(interval)
     assert engine.stats().lists == 2 * lists_made
-    assert len(engine._retriever._idle) > 1, "the threads never overlapped"
+    assert len(engine._retriever._spaces) > 1, "the threads never overlapped"
 
 
 def test_neither_the_state_nor_the_lists_depend_on_the_number_of_threads(monkeypatch):

@@ -14,7 +14,7 @@ def test_ever_new_ids_reuse_rows_and_inherit_nothing():
         engine.change([ItemRecord(f"w{wave}-{n}", {"sku": f"s{wave}-{n}"}) for n in range(200)])
         engine.learn(events(*((f"u{wave}-{n // 5}", f"w{wave}-{n * 7 % 200}") for n in range(TICK - 200))))
         stats = engine.stats()
-        assert (stats.users <= 200, stats.items <= 300, stats.features <= 300) == (True, True, True)
+        assert (stats.users - stats.idle_users <= 200, stats.items <= 300, stats.features <= 300) == (True, True, True)
         for user in engine.user_ids():
             assert {entry.item.split("-")[0][1:] for entry in engine.history(user)} <= {user.split("-")[0][1:]}
         related = ask(engine, items=[f"w{wave}-7"], channels=["itemcf"])
@@ -25,12 +25,12 @@ def test_ever_new_ids_reuse_rows_and_inherit_nothing():
     assert sizes[-1] == sizes[5]
 
 
-def test_the_longest_idle_users_go_when_histories_reach_their_cap():
+def test_the_longest_idle_users_leave_memory_when_histories_reach_their_cap():
     engine = engine_with("itemcf", max_history=1000)
     engine.learn(events(*((f"u{n // 20}", f"i{n % 500}") for n in range(4 * TICK))))
     assert engine.arrays()["seen.usage"]["cells"][0] <= 1000
-    assert engine.knows_user("u204")
-    assert not engine.knows_user("u0")
+    assert [bool(engine.store.users.find(user)) for user in ("u0", "u204")] == [False, True]
+    assert len(engine.history("u0")) == 20
 
 
 def test_a_hidden_item_outlasts_eviction_and_evicted_vectors_are_reported():

@@ -22,7 +22,7 @@ def scored_items(name):
     sides, frequencies = channel.machine.bags, channel.buffer.estimates
     for item in range(1, 13):
         channel.refresh(np.array([item], np.int32))
-        bags.put_query(sides, engine._retriever._idle[-1].pool)  # as the query left it
+        bags.put_query(sides, engine._retriever._spaces[-1].pool)  # as the query left it
         bags.put_item(sides, 1, item)
         entries = sides.entries[: sides.ends[2]].tolist()
         assert {field for field, _, _ in entries} == set(range(bags.FIELDS))

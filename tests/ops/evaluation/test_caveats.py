@@ -53,8 +53,9 @@ def test_a_kind_that_has_a_weight_is_not_unknown():
     assert warnings_of(CASES["unknown kinds"][0], {"model.weights.bounce": 1}) == []
 
 
-def test_a_profile_that_narrows_its_lists_and_evicted_users_are_warned_of():
+def test_a_profile_that_narrows_its_lists_and_expired_users_are_warned_of():
     (narrow,) = warnings_of(LOG, {"profiles.default.max_per_category": 2})
     assert "the baselines may offer" in narrow
-    crowd = pd.DataFrame({"user": np.arange(5000) % 400, "item": np.arange(5000) * 7 % 1009})
-    assert any("users were evicted" in one for one in warnings_of(crowd, {"model.max_users": 16}, max_visits=100))
+    crowd = pd.DataFrame({"user": np.arange(5000) // 10, "item": np.arange(5000) * 7 % 1009})
+    brief = {"model.max_users": 16, "model.user_retention_days": 1e-6}
+    assert any("users passed their retention" in one for one in warnings_of(crowd, brief, max_visits=100))

@@ -49,7 +49,7 @@ def test_the_sweeper_outlives_a_failure_says_so_and_finds_the_lists_of_evicted_u
     replica.engine.change([ItemRecord("a", hidden=True)])
     deployment.send([listed("ann", "b"), listed("bob", "a"), listed("evicted", "b")], "candidates")
     with pytest.MonkeyPatch.context() as broken:
-        broken.setattr(replica.engine, "withdrawn", lambda now: 1 / 0)
+        broken.setattr(sweeper, "withdrawn", lambda *_: 1 / 0)
         sweeping = sweeper.Sweeper(
             kafka, tmp_path, replica, {}, lambda: 0, lambda: {deployment.topic("candidates"): [0]}
         )
