@@ -1,4 +1,4 @@
-"""Runs the named benchmarks, or all but `indexes` and `soak`, and prints their tables."""
+"""Runs the named benchmarks, or all but `huge`, `indexes` and `soak`, and prints their tables."""
 
 import argparse
 import os
@@ -18,7 +18,8 @@ from benchmarks.workload import Size
 from tests.support.broker import Broker, missing_tool
 
 DEFAULT = ["kernels", "filters", "fm", "baselines", "backlog", "formats", "live", "interfaces", "library", "commands"]
-ON_REQUEST = ["indexes", "soak", "report"]
+DEFAULT += ["real_log"]
+ON_REQUEST = ["huge", "indexes", "soak", "report"]
 ROOT = Path(__file__).parents[1]
 
 
@@ -60,7 +61,7 @@ def parse():
         nargs="*",
         default=DEFAULT,
         metavar="NAME",
-        help="also `indexes`, `soak`, and `report`, which measures nothing",
+        help="also `huge`, `indexes`, `soak`, and `report`, which measures nothing",
     )
     add(
         "--items", type=int, nargs="+", default=[100_000, 10_000, 1_000_000], help="catalogue sizes, the main one first"
@@ -71,6 +72,8 @@ def parse():
     add("--seconds", type=float, default=60, help="each live run")
     add("--repeats", type=int, default=3, help="tables show the median")
     add("--soak-events", type=int, default=50_000_000, help="events in the soak")
+    add("--huge", type=int, default=10_000_000, help="items in `huge`, which has twice as many users")
+    add("--log", type=Path, metavar="FILE", help="a real log, for `real_log`")
     add("--vectors", type=int, nargs="+", default=[1_000_000], help="sizes at which `indexes` compares")
     add("--brokers", dest="address", help="a running broker, in place of one started for the run")
     add("--quix-python", type=Path, help="a Python that has quixstreams")
