@@ -22,7 +22,7 @@ from freshrecall.models.nn.embeddings import WIDTH, prefetch_vector
 from freshrecall.models.nn.linalg import dot
 from freshrecall.models.pool.candidates import POOL_SIZE, Inlet, Pool, best_eligible, best_score, pool_best
 from freshrecall.models.pool.eligibility import Eligibility
-from freshrecall.models.store.features import ParsedFeatures
+from freshrecall.models.store.features import ChangedItems
 from freshrecall.models.store.shared import TICK
 from freshrecall.state.jit.kernel import inlined, kernel, pinned
 from freshrecall.state.jit.simd import prefetch
@@ -197,8 +197,8 @@ class VectorChannel(Channel):
         catalogued = np.flatnonzero(self.store.item_tokens.spans["size"][: self.store.items.used()])
         self.features_changed(catalogued.astype(np.int32))
 
-    def item_changed(self, item: int, features: ParsedFeatures) -> None:
-        self.features_changed(np.array([item], np.int32))
+    def items_changed(self, changed: ChangedItems) -> None:
+        self.features_changed(changed.items)
 
     def tick(self) -> None:
         keep_up(self.writer, self.refresh, self.config.refresh_per_tick)

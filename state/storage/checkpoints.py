@@ -19,7 +19,7 @@ from xxhash import xxh3_128_digest
 
 from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.storage.database import REMEDY, CheckpointError, claim, open_database, table_options
-from freshrecall.state.storage.frozen import frozen, rejoin_huge_pages
+from freshrecall.state.storage.frozen import ForkError, Freeze, copied, forked, rejoin_huge_pages
 from freshrecall.state.storage.generations import (
     LINES_PER_PAGE,
     MANIFEST_KEY,
@@ -41,6 +41,7 @@ __all__ = ["CheckpointError", "Checkpoints", "Written"]
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+Capture = Callable[[], tuple[bytes, Arrays]]
 
 KEPT = 2  # the newest checkpoint, and one to fall back on
 STALE_SECONDS = 30 * 60  # a generation this old is emptied if any page in it is out of date
@@ -133,12 +134,19 @@ class Checkpoints:
             self._commit(writer, Manifest(saved.header, arrays, {}, saved.version), records, 1 if replace else KEPT)
         return Written(writer.bytes, saved.nbytes, time.perf_counter() - started)
 
-    def save_live(self, lock: AbstractContextManager[object], capture: Callable[[], tuple[bytes, Arrays]]) -> Written:
+    def save_live(self, lock: AbstractContextManager[object], capture: Capture) -> Written:
         """Stores a state that another thread keeps changing under `lock`.
 
-        `capture` gives the header and views of the arrays. It is called twice, with the lock held, and the
-        checkpoint is the state at the second call.
+        `capture` gives the header and views of the arrays. It is called with the lock held, and the checkpoint is the
+        state at the last call.
         """
+        try:
+            return self._save_live(lock, capture, forked)
+        except ForkError as error:
+            log.warning("the checkpoint's fork failed (%s), so this one pauses learning for longer", str(error))
+            return self._save_live(lock, capture, copied)
+
+    def _save_live(self, lock: AbstractContextManager[object], capture: Capture, freeze: Freeze) -> Written:
         from freshrecall.state.storage.lines import changed_lines, line_sums  # imports numba
 
         started, no_sums = time.perf_counter(), line_sums(b"")
@@ -165,7 +173,7 @@ class Checkpoints:
                 locked = time.perf_counter()
                 header, live = capture()
                 linked = self._links.add(writer.number, records_of(live))
-                take = fork.enter_context(frozen(corrections))
+                take = fork.enter_context(freeze(corrections))
                 pause = time.perf_counter() - locked
             # 3. Store the lines in which the fork differs from the copies.
             arrays = {

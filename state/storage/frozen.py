@@ -16,23 +16,38 @@ import struct
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import NoReturn
 
 from freshrecall.state.tables.arrays import HUGE_PAGE, Array
 from freshrecall.state.tables.inventory import Page
 
-SILENCE_SECONDS = 120  # after which the fork is taken to hang
+SILENCE_SECONDS = 60  # after which the fork is taken to hang
 _SIZE = struct.Struct("Q")
 _MADV_COLLAPSE = 25  # from Linux 6.1. An older one refuses it, and joins the pages in its own time
 _COLLAPSED_AT_ONCE = 16 * HUGE_PAGE
 
 
-@contextmanager
-def frozen(read: Callable[[], Iterable[Page]]) -> Iterator[Callable[[], bytes]]:
-    """Runs `read` on memory as it is on entry. Gives a function that takes the next piece which it yielded.
+Read = Callable[[], Iterable[Page]]
+Take = Callable[[], bytes]  # gives the next piece that a `Read` yielded
+Freeze = Callable[[Read], AbstractContextManager[Take]]
 
-    `read` runs in the only thread of another process, so it must take no lock, and import and compile nothing.
+
+class ForkError(Exception):
+    """The system refused a fork, or the fork died or hung, as it may in a process that has used gRPC."""
+
+
+@contextmanager
+def copied(read: Read) -> Iterator[Take]:
+    """Does all the reading on entry."""
+    yield iter([bytes(piece) for piece in read()]).__next__
+
+
+@contextmanager
+def forked(read: Read) -> Iterator[Take]:
+    """Runs `read` on memory as it is on entry.
+
+    That is in the only thread of another process, so it must take no lock, and import and compile nothing.
     """
     ours, theirs = socket.socketpair()
     ours.settimeout(SILENCE_SECONDS)
@@ -41,9 +56,10 @@ def frozen(read: Callable[[], Iterable[Page]]) -> Iterator[Callable[[], bytes]]:
             child = _fork(read, theirs)
 
         def exactly(size: int) -> bytes:
-            if len(data := pieces.read(size)) < size:
-                raise ChildProcessError("the process that reads the state ended early. It may have run out of memory")
-            return data
+            with suppress(OSError):
+                if len(data := pieces.read(size)) == size:
+                    return data
+            raise ForkError("it ended early, or hung")
 
         try:
             yield lambda: exactly(*_SIZE.unpack(exactly(_SIZE.size)))
@@ -52,20 +68,22 @@ def frozen(read: Callable[[], Iterable[Page]]) -> Iterator[Callable[[], bytes]]:
             os.waitpid(child, 0)
 
 
-def _fork(read: Callable[[], Iterable[Page]], out: socket.socket) -> int:
+def _fork(read: Read, out: socket.socket) -> int:
     """The child has no signals and no collector, whose handlers and finalisers would act on what is the parent's."""
     warnings.filterwarnings("ignore", ".*multi-threaded", DeprecationWarning, __name__)
     collecting, signals = gc.isenabled(), signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     gc.disable()
     try:
         return os.fork() or _serve(read, out)
+    except OSError as error:
+        raise ForkError(error.strerror) from error
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, signals)
         if collecting:
             gc.enable()
 
 
-def _serve(read: Callable[[], Iterable[Page]], out: socket.socket) -> NoReturn:
+def _serve(read: Read, out: socket.socket) -> NoReturn:
     """It ends at its next write if the parent has died."""
     try:
         os.closerange(0, out.fileno())  # or the parent's sockets and the claim on its folder would outlive it

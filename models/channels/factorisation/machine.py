@@ -53,7 +53,6 @@ from freshrecall.models.channels.vector import RefreshPerTick, VectorChannel, de
 from freshrecall.models.nn.embeddings import WIDTH
 from freshrecall.models.nn.linalg import dot, set_scaled
 from freshrecall.models.pool.candidates import Pool
-from freshrecall.models.store.features import ChangedItems
 from freshrecall.models.store.shared import prefetch_tokens
 from freshrecall.models.training.examples import Examples
 from freshrecall.state.jit.kernel import f32, inlined, kernel, long_kernel, pinned
@@ -243,9 +242,6 @@ class FactorisationMachine(VectorChannel):
 
     def refresh(self, items: Array) -> None:
         _export_from_python(self.machine, self.buffer, self.writer, self.batch.items[0], items)
-
-    def items_changed(self, changed: ChangedItems) -> None:
-        self.features_changed(changed.items)
 
     def embedding(self, search: Search) -> Bound:
         return Bound(_embed_query, search.scratch.model, search.pool, search.scratch.vector)

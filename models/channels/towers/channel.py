@@ -25,7 +25,6 @@ from freshrecall.models.channels.towers.training import new_tower_batch, train
 from freshrecall.models.channels.vector import VectorChannel, VectorConfig
 from freshrecall.models.nn.embeddings import WIDTH, Adagrad
 from freshrecall.models.nn.network import Activations, activations, network
-from freshrecall.models.store.features import ChangedItems
 from freshrecall.models.training.examples import Examples
 from freshrecall.models.training.recency import DEPTH, weights_table
 from freshrecall.state.jit.kernel import pinned
@@ -95,9 +94,6 @@ class TowerChannel(VectorChannel):
 
     def refresh(self, items: Array) -> None:
         _export_items(self.towers, self.writer, self.batch.exported, items)
-
-    def items_changed(self, changed: ChangedItems) -> None:
-        self.features_changed(changed.items)
 
     def new_model_scratch(self) -> tuple[Activations, Array]:
         return activations(self.towers.net, 1), zeros((2, DEPTH))

@@ -1,3 +1,4 @@
+import itertools
 import os
 import resource
 import signal
@@ -11,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from freshrecall.state.errors import FreshrecallError
+from freshrecall.state.storage import frozen
 from freshrecall.state.storage.checkpoints import STALE_SECONDS, CheckpointError, Checkpoints
 from freshrecall.state.storage.lines import changed_lines, line_sums
 from freshrecall.state.storage.saved import PAGE_BYTES, DamagedError, Saved
@@ -72,7 +74,7 @@ def test_a_live_checkpoint_is_the_state_at_the_cut_whatever_changed_during_the_c
 ):
     rng, folder = np.random.default_rng(seed), tmp_path_factory.mktemp("live")
     memory = rng.integers(0, 256, 200_000, np.uint8)
-    cuts = iter(
+    cuts = itertools.cycle(
         [(b"early", {"a": memory[: sizes[0]], "gone": memory}), (b"cut", {"a": memory[: sizes[1]], "b": memory})]
     )
     seen = []
@@ -94,7 +96,16 @@ def test_a_live_checkpoint_is_the_state_at_the_cut_whatever_changed_during_the_c
     assert loaded(folder) == seen[-1]
 
 
-def test_a_checkpoint_taken_beside_a_busy_writer_is_consistent(tmp_path):
+def refuse():
+    raise BlockingIOError(11, "Resource temporarily unavailable")
+
+
+@pytest.mark.parametrize(
+    "fault", [None, (frozen, "_serve", lambda *_: frozen.os._exit(1)), (frozen.os, "fork", refuse)]
+)
+def test_a_checkpoint_taken_beside_a_busy_writer_is_consistent_even_with_no_fork(tmp_path, monkeypatch, fault):
+    if fault:
+        monkeypatch.setattr(*fault)
     counts, lock, done = np.zeros(1_000_000, np.int64), threading.Lock(), threading.Event()
     counts += np.arange(len(counts))
     total = [int(counts.sum())]

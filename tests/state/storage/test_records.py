@@ -1,5 +1,6 @@
 """Records beside the arrays: in checkpoints, in snapshots, and on the disk."""
 
+import gc
 import os
 import random
 import threading
@@ -58,6 +59,7 @@ def test_they_go_from_a_checkpoint_to_a_snapshot_and_on_to_another_folder(tmp_pa
         store.save(read_snapshot(path))
         assert store.load(State).held() == State(read_snapshot(path)).held() == some(0) | some(1)
     del state
+    gc.collect()
     assert not list(Records.workplace.iterdir())
 
 
