@@ -64,7 +64,8 @@ def usage(worker, status):
     for process in [main, *main.children(recursive=True)]:
         with contextlib.suppress(psutil.NoSuchProcess):
             total = totals["milvus" if process.pid == (status["milvus"] or {}).get("pid") else "worker"]
-            total[0] += process.memory_info().rss / 1e6
+            is_fork = process != main and process.cmdline() == main.cmdline()  # a checkpoint's, which shares its memory
+            total[0] += (process.memory_full_info().uss if is_fork else process.memory_info().rss) / 1e6
             total[1] += sum(process.cpu_times()[:2])
     return totals
 

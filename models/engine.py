@@ -195,9 +195,11 @@ class Engine:
         """A list for each user."""
         return self._retriever.for_users(users, profile, self._now(now))
 
-    def json_lists(self, users: Sequence[str], profile: Profile, now: int, seq: int) -> list[bytes]:
-        """The same lists as JSON, with this `seq`."""
-        return self._retriever.json_for_users(users, profile, now, seq)
+    def json_lists(
+        self, users: Sequence[str], profile: Profile, now: int, seq: int, alone: bool = False
+    ) -> list[bytes]:
+        """The same lists as JSON, with this `seq`. If `alone`, no other thread helps."""
+        return self._retriever.json_for_users(users, profile, now, seq, alone)
 
     def answer(
         self, requests: Sequence[Request], profile: Profile = _PROFILE, now: int | None = None, *, counted: bool = True

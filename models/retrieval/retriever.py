@@ -57,11 +57,11 @@ class Retriever:
 
         return self._in_batches(users, plans, profile, now, write)
 
-    def json_for_users(self, users: Sequence[str], profile: Profile, now: int, seq: int) -> list[bytes]:
+    def json_for_users(self, users: Sequence[str], profile: Profile, now: int, seq: int, alone: bool) -> list[bytes]:
         def write(space: Workspace, some: Sequence[str], sizes: Array) -> list[bytes]:
             return space.write_json(some, sizes, profile.k, seq, now)
 
-        return self._in_batches(users, self.planner.plans(_PLAIN_REQUEST, profile), profile, now, write)
+        return self._in_batches(users, self.planner.plans(_PLAIN_REQUEST, profile), profile, now, write, alone)
 
     def answer_run(self, run: Sequence[Request], profile: Profile, now: int) -> list[CandidateList]:
         """For one of `runs_of`."""
@@ -77,6 +77,7 @@ class Retriever:
         profile: Profile,
         now: int,
         write: Callable[[Workspace, Sequence[str], Array], list[T]],
+        alone: bool = False,
     ) -> list[T]:
         """Batches are small enough for the threads to end together."""
         k, made = plans.known.k, list[list[T]]()
@@ -91,10 +92,11 @@ class Retriever:
 
         for start in range(0, len(users), VISITORS):
             part = users[start : start + VISITORS]
-            size = min(max(len(part) // (_BATCHES_PER_THREAD * threads.count), _MIN_BATCH), MAX_ENTRIES // k)
+            size = len(part) if alone else max(len(part) // (_BATCHES_PER_THREAD * threads.count), _MIN_BATCH)
+            size = min(size, MAX_ENTRIES // k)
             with self._users.visiting(part) as rows:
                 batches = (slice(first, first + size) for first in range(0, len(part), size))
-                made += threads.run([partial(make, part[batch], rows[batch]) for batch in batches])
+                made += threads.run([partial(make, part[batch], rows[batch]) for batch in batches], alone)
         return list(chain.from_iterable(made))
 
     def answer(self, request: Request, profile: Profile, now: int, counted: bool) -> CandidateList:

@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -41,11 +42,13 @@ __all__ = ["CheckpointError", "Checkpoints", "Written"]
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+Rest = Callable[[float], None]
 Capture = Callable[[], tuple[bytes, Arrays]]
 
 KEPT = 2  # the newest checkpoint, and one to fall back on
 STALE_SECONDS = 30 * 60  # a generation this old is emptied if any page in it is out of date
 MAX_GENERATIONS = 32
+STRETCH_SECONDS = 0.0005  # of copying, between two rests
 
 
 class Written(Struct):
@@ -134,19 +137,21 @@ class Checkpoints:
             self._commit(writer, Manifest(saved.header, arrays, {}, saved.version), records, 1 if replace else KEPT)
         return Written(writer.bytes, saved.nbytes, time.perf_counter() - started)
 
-    def save_live(self, lock: AbstractContextManager[object], capture: Capture) -> Written:
+    def save_live(self, lock: AbstractContextManager[object], capture: Capture, rest: Rest | None = None) -> Written:
         """Stores a state that another thread keeps changing under `lock`.
 
         `capture` gives the header and views of the arrays. It is called with the lock held, and the checkpoint is the
-        state at the last call.
+        state at the last call. `rest` is called after each stretch of copying, with the seconds that it took.
         """
         try:
-            return self._save_live(lock, capture, forked)
+            return self._save_live(lock, capture, partial(forked, self.folder), rest)
         except ForkError as error:
             log.warning("the checkpoint's fork failed (%s), so this one pauses learning for longer", str(error))
-            return self._save_live(lock, capture, copied)
+            return self._save_live(lock, capture, copied, rest)
 
-    def _save_live(self, lock: AbstractContextManager[object], capture: Capture, freeze: Freeze) -> Written:
+    def _save_live(
+        self, lock: AbstractContextManager[object], capture: Capture, freeze: Freeze, rest: Rest | None
+    ) -> Written:
         from freshrecall.state.storage.lines import changed_lines, line_sums  # imports numba
 
         started, no_sums = time.perf_counter(), line_sums(b"")
@@ -156,10 +161,14 @@ class Checkpoints:
                 live = capture()[1]
             pages: dict[str, list[PageRef]] = {name: [] for name in live}
             sums = {name: np.empty(array.nbytes // LINE_BYTES, np.uint64) for name, array in live.items()}
-            for name, array in live.items():
+            rested = time.thread_time()
+            for name, array in sorted(live.items(), key=lambda named: -named[1].nbytes):  # small ones change fastest
                 for n, page in enumerate(map(bytes, pages_of(raw_bytes(array)))):
                     pages[name].append(writer.add(page))
                     sums[name][n * LINES_PER_PAGE : (n + 1) * LINES_PER_PAGE] = line_sums(page)
+                    if rest and (worked := time.thread_time() - rested) > STRETCH_SECONDS:
+                        rest(worked)
+                        rested = time.thread_time()
             if (records := records_of(live)) and records.settle:
                 records.settle()
 
@@ -297,6 +306,10 @@ class Checkpoints:
         self._manifests = {number: self._manifests[number] for number in sorted(self._manifests)[-kept:]}
         self._links.keep_only({*self._manifests, *+self._readers})
         needed = set(+self._readers).union(*(manifest.generations for manifest in self._manifests.values()))
-        for number in sorted(set(self._families) - needed):
-            self._families.pop(number).close()
-            db.drop_column_family(str(number))
+        # A file is freed when it is last closed, which takes 0.3 s for each GB. RocksDB would do that holding the GIL.
+        with ExitStack() as tables:
+            for path in self.folder.glob("*.sst"):
+                tables.enter_context(path.open("rb"))
+            for number in sorted(set(self._families) - needed):
+                self._families.pop(number).close()
+                db.drop_column_family(str(number))

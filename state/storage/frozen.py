@@ -11,18 +11,21 @@ import gc
 import mmap
 import os
 import signal
-import socket
 import struct
 import sys
+import tempfile
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import NoReturn
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import IO, NoReturn
 
 from freshrecall.state.tables.arrays import HUGE_PAGE, Array
 from freshrecall.state.tables.inventory import Page
 
 SILENCE_SECONDS = 60  # after which the fork is taken to hang
+_POLL_SECONDS = 0.005
 _SIZE = struct.Struct("Q")
 _MADV_COLLAPSE = 25  # from Linux 6.1. An older one refuses it, and joins the pages in its own time
 _COLLAPSED_AT_ONCE = 16 * HUGE_PAGE
@@ -44,31 +47,47 @@ def copied(read: Read) -> Iterator[Take]:
 
 
 @contextmanager
-def forked(read: Read) -> Iterator[Take]:
+def forked(folder: Path, read: Read) -> Iterator[Take]:
     """Runs `read` on memory as it is on entry.
 
-    That is in the only thread of another process, so it must take no lock, and import and compile nothing.
+    That is in the only thread of another process, so it must take no lock, and import and compile nothing. The pieces
+    wait in a nameless file in `folder`, so that the fork need not wait for whoever takes them.
     """
-    ours, theirs = socket.socketpair()
-    ours.settimeout(SILENCE_SECONDS)
-    with ours, ours.makefile("rb") as pieces:
-        with theirs:
-            child = _fork(read, theirs)
+    with tempfile.TemporaryFile(dir=folder) as file:
+        running = [_fork(read, file)]
 
-        def exactly(size: int) -> bytes:
-            with suppress(OSError):
-                if len(data := pieces.read(size)) == size:
-                    return data
-            raise ForkError("it ended early, or hung")
+        def take() -> bytes:
+            if running:
+                _await(running.pop(), file)
+                file.seek(0)
+            return file.read(*_SIZE.unpack(file.read(_SIZE.size)))
 
         try:
-            yield lambda: exactly(*_SIZE.unpack(exactly(_SIZE.size)))
+            yield take
         finally:
-            os.kill(child, signal.SIGKILL)
-            os.waitpid(child, 0)
+            for child in running:
+                _end(child)
 
 
-def _fork(read: Read, out: socket.socket) -> int:
+def _await(child: int, file: IO[bytes]) -> None:
+    written, deadline = -1, 0.0
+    while not (ended := os.waitpid(child, os.WNOHANG))[0]:
+        if (size := os.fstat(file.fileno()).st_size) > written:
+            written, deadline = size, time.monotonic() + SILENCE_SECONDS
+        elif time.monotonic() > deadline:
+            _end(child)
+            raise ForkError("it hung")
+        time.sleep(_POLL_SECONDS)
+    if status := os.waitstatus_to_exitcode(ended[1]):
+        raise ForkError(f"it ended with status {status}")
+
+
+def _end(child: int) -> None:
+    os.kill(child, signal.SIGKILL)
+    os.waitpid(child, 0)
+
+
+def _fork(read: Read, out: IO[bytes]) -> int:
     """The child has no signals and no collector, whose handlers and finalisers would act on what is the parent's."""
     warnings.filterwarnings("ignore", ".*multi-threaded", DeprecationWarning, __name__)
     collecting, signals = gc.isenabled(), signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
@@ -83,15 +102,17 @@ def _fork(read: Read, out: socket.socket) -> int:
             gc.enable()
 
 
-def _serve(read: Read, out: socket.socket) -> NoReturn:
-    """It ends at its next write if the parent has died."""
+def _serve(read: Read, out: IO[bytes]) -> NoReturn:
     try:
         os.closerange(0, out.fileno())  # or the parent's sockets and the claim on its folder would outlive it
         os.closerange(out.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
         for piece in read():
-            out.sendall(_SIZE.pack(len(piece)) + piece)
-    finally:
+            out.write(_SIZE.pack(len(piece)))
+            out.write(piece)
+        out.flush()
         os._exit(0)
+    finally:
+        os._exit(1)
 
 
 def rejoin_huge_pages(arrays: Iterable[Array]) -> None:

@@ -1,4 +1,4 @@
-"""The lock around the engine, and how long learning and lists may hold it."""
+"""The lock around the engine, and how long learning may hold it."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-BUSY_READS = 20  # with this many reads in a second, learning and lists hold the lock only briefly
-SHORT_HOLD_SECONDS, LONG_HOLD_SECONDS = 0.0003, 0.025  # of CPU time
+BUSY_READS = 20  # with this many reads in a second, learning holds the lock only briefly
+SHORT_HOLD_SECONDS, LONG_HOLD_SECONDS = 0.001, 0.025  # of CPU time
 MIN_SLICE = 2  # records or lists
 YIELD_SECONDS = 0.002  # the longest wait for the event loop to fall idle, before each short hold
 FIRST_SECONDS, FIRST_COUNT = 1e-3, 10.0  # the speed that is assumed until one is measured
@@ -32,6 +32,11 @@ class LoopActivity:
 
 
 loop_activity = LoopActivity()
+
+
+def many_readers(reads: deque[float]) -> bool:
+    """`reads` has the monotonic times of the last BUSY_READS reads."""
+    return len(reads) == BUSY_READS and time.monotonic() - reads[0] < 1.0
 
 
 class FairLock:
@@ -64,23 +69,18 @@ class Slicer:
     """Cuts one kind of work into holds of the lock that are short while there are many readers, and long otherwise."""
 
     def __init__(self, lock: FairLock, reads: deque[float]) -> None:
-        """`reads` has the monotonic times of the last BUSY_READS reads."""
         self._lock, self._reads = lock, reads
         self._seconds, self._count = FIRST_SECONDS, FIRST_COUNT  # decaying sums of the time taken and the work done
 
-    @property
-    def _many_readers(self) -> bool:
-        return len(self._reads) == BUSY_READS and time.monotonic() - self._reads[0] < 1.0
-
     def size(self) -> int:
         """How many records or lists fit in one hold, at the recent speed."""
-        hold = SHORT_HOLD_SECONDS if self._many_readers else LONG_HOLD_SECONDS
+        hold = SHORT_HOLD_SECONDS if many_readers(self._reads) else LONG_HOLD_SECONDS
         return max(MIN_SLICE, int(hold * self._count / self._seconds))
 
     @contextmanager
     def holding(self, count: int) -> Iterator[None]:
         """Holds the lock for `count` records or lists, and measures their speed."""
-        if self._many_readers:
+        if many_readers(self._reads):
             loop_activity.idle.wait(YIELD_SECONDS)
         with self._lock:
             started = time.thread_time()

@@ -11,6 +11,7 @@ from freshrecall.state.errors import FreshrecallError
 from freshrecall.state.storage.checkpoints import Checkpoints
 from freshrecall.state.storage.saved import Saved
 from freshrecall.state.tables.arrays import Arrays
+from freshrecall.streams.journal.engine_lock import many_readers
 from freshrecall.streams.journal.replica import Replica
 from freshrecall.streams.worker.settings import WorkerSettings
 from freshrecall.streams.worker.status import CheckpointStatus
@@ -20,7 +21,8 @@ log = logging.getLogger(__name__)
 IDLE_SECONDS = 600  # even an unchanged state is saved, which drops the old pages of forgotten users
 RETRY_SECONDS = 10
 CHECK_SECONDS = 0.1
-REST_FACTOR = 5  # a large state takes long to save, so a checkpoint is followed by a rest this many times as long
+CORE_SHARE, READERS_SHARE = 0.25, 0.06  # of a core, for a routine checkpoint, and for one beside many readers
+REST_FACTOR = 2  # a large state takes long to save, so a checkpoint is followed by a rest this many times as long
 BACKLOG_FACTOR = 5  # times as many records between checkpoints in a backlog, when learning matters more
 
 
@@ -48,7 +50,7 @@ class Checkpointer:
         self._position = replica.position
         self._tried = time.monotonic()
         self._stopping = threading.Event()
-        self._saving = threading.Lock()
+        self._saving, self._awaited = threading.Lock(), False
         threading.Thread(target=self._run, name="checkpoints", daemon=True).start()
 
     @property
@@ -59,7 +61,7 @@ class Checkpointer:
         while not self._stopping.wait(CHECK_SECONDS):
             if self._due():
                 try:
-                    self.save()
+                    self.save(routine=self._replica.stored)
                 except Exception as error:  # the journal still has everything, so the worker goes on
                     log.error("%s", error, exc_info=not isinstance(error, FreshrecallError))
 
@@ -76,7 +78,14 @@ class Checkpointer:
             or self._replica.engine.seq - self.status.seq >= records
         )
 
-    def save(self, *, live: bool = True) -> None:
+    def _rest(self, worked: float) -> None:
+        """Lists and readers go first, unless there is a backlog, or a stop or a snapshot is waiting."""
+        if not (self._busy() or self._awaited):
+            time.sleep(worked / CORE_SHARE - worked)
+            if many_readers(self._replica.reads):
+                time.sleep(worked / READERS_SHARE - worked / CORE_SHARE)
+
+    def save(self, *, live: bool = True, routine: bool = False) -> None:
         """Learning goes on during most of a `live` save. Otherwise it waits throughout, which is less work."""
         replica, status = self._replica, self.status
         position = seq = 0
@@ -86,10 +95,12 @@ class Checkpointer:
             position, seq, replica.stored = replica.position, replica.engine.seq, True
             return replica.capture()
 
+        self._awaited |= not routine
         with self._saving:
+            self._awaited = False
             try:
                 if live:
-                    written = self._store.save_live(_Halt(replica), capture)
+                    written = self._store.save_live(_Halt(replica), capture, self._rest if routine else None)
                 else:
                     with replica.applying:
                         written = self._store.save(Saved.of(*capture()))

@@ -19,14 +19,16 @@ import msgspec
 from freshrecall.models.filter_language import parse_filter, tests_in
 from freshrecall.models.records import Events, Forget, ItemRecord, Merge
 from freshrecall.models.settings import Profile
+from freshrecall.state.jit.threads import threads
 from freshrecall.streams.clock import now_ms
-from freshrecall.streams.journal.engine_lock import Slicer
+from freshrecall.streams.journal.engine_lock import Slicer, many_readers
 from freshrecall.streams.journal.entries import Block
 from freshrecall.streams.journal.replica import Replica
 from freshrecall.streams.kafka.producer import Acks, Producer
 from freshrecall.streams.worker.status import Latency
 
 MAX_UNSETTLED_USERS = 20_000
+_CROWDED_THREADS = 2  # with so few cores, one is left to the readers
 _SCORES = b',"scores":'  # follows the items. No id holds it, as their quotes are escaped
 
 
@@ -76,7 +78,8 @@ class Emitter:
         tests = [test for profile in profiles.values() for test in tests_in(parse_filter(profile.filter or {}))]
         self._filtered = {test.name.partition(".")[0] for test in tests}
         self._filters_read_users = any(test.is_personal for test in tests)
-        self._slicer = Slicer(replica.lock, replica.reads)
+        # Only this thread changes the engine, so its lists need not keep readers out.
+        self._slicer = Slicer(replica.applying, deque())
         self._queue: deque[OwedLists] = deque()  # in the journal's order
         self._repairs: deque[OwedLists] = deque()  # these go first
         self._unacknowledged: deque[Delivery] = deque()
@@ -163,7 +166,10 @@ class Emitter:
             engine, now = self._replica.engine, now_ms()
             known = engine.known_users(users)
             seq = engine.seq + self._replica.seq_shift
-            made = {topic: engine.json_lists(known, profile, now, seq) for topic, profile in self._profiles.items()}
+            alone = threads.count <= _CROWDED_THREADS and many_readers(self._replica.reads)
+            made = {
+                topic: engine.json_lists(known, profile, now, seq, alone) for topic, profile in self._profiles.items()
+            }
         forgotten = set(users).difference(known)
         for topic, lists in made.items():
             delivery.sent += zip(known, (one[: one.index(_SCORES)] for one in lists), strict=True)
