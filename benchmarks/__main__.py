@@ -17,8 +17,8 @@ from benchmarks.results import Results
 from benchmarks.workload import Size
 from tests.support.broker import Broker, missing_tool
 
-DEFAULT = ["kernels", "filters", "fm", "baselines", "backlog", "formats", "live", "interfaces", "library", "commands"]
-DEFAULT += ["real_log"]
+DEFAULT = ["kernels", "filters", "fm", "baselines", "backlog", "formats", "live", "interfaces", "library"]
+DEFAULT += ["real_log", "commands"]
 ON_REQUEST = ["huge", "indexes", "soak", "report"]
 ROOT = Path(__file__).parents[1]
 

@@ -1,4 +1,4 @@
-"""Applies item and user records to the store, and tells which items are on offer."""
+"""Applies item and user records to the store."""
 
 from __future__ import annotations
 
