@@ -35,7 +35,7 @@ test-slow: $(VENV)/test.$(LINKED)
 	$(BIN)/python -m pytest -m slow $(ARGS)
 
 # Checked kernels are slow, so this leaves out the long logs. Fully optimised, they would also take long to compile.
-BOUNDS_CHECKED := tests/state tests/models tests/streams/test_fuzz.py --ignore tests/models/test_quality_floors.py --ignore tests/models/channels/test_outside_channels.py -k 'not test_every_setting'
+BOUNDS_CHECKED := tests/state tests/models tests/streams/test_fuzz.py --ignore tests/models/test_quality_floors.py --ignore tests/models/channels/test_outside_channels.py -k 'not test_every_setting and not fully_optimised'
 
 test-bounds: $(VENV)/test.$(LINKED)
 	NUMBA_BOUNDSCHECK=1 NUMBA_OPT=1 $(BIN)/python -m pytest $(if $(PATHS),,$(BOUNDS_CHECKED)) $(QUICK) $(ARGS)

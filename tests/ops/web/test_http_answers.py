@@ -3,6 +3,7 @@
 import gzip
 import json
 import socket
+import time
 from contextlib import ExitStack
 from urllib.parse import urlencode
 
@@ -314,9 +315,17 @@ def test_bodies_in_flight_are_bounded_and_their_room_comes_back(worker):
     event, address = {"user": "patient", "item": "hat1"}, worker.url.removeprefix("http://").split(":")
     head = b"POST /events HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000000\r\n\r\n"
     with ExitStack() as uploads:
-        for _ in range(BODIES_IN_FLIGHT):
-            uploads.enter_context(socket.create_connection(address)).sendall(head + b" " * 999_990)
-        refusal = wait_for(lambda: (answer := call(worker, "/events", b"{}" + b" " * 50)).status == 429 and answer)
+
+        def fill_and_probe():
+            """A probe that overlaps the uploads can have one of them refused instead, so each try starts afresh."""
+            uploads.close()
+            time.sleep(0.2)
+            for _ in range(BODIES_IN_FLIGHT):
+                uploads.enter_context(socket.create_connection(address)).sendall(head + b" " * 999_990)
+            time.sleep(0.2)
+            return (answer := call(worker, "/events", b"{}" + b" " * 50)).status == 429 and answer
+
+        refusal = wait_for(fill_and_probe)
         assert (refusal.error, refusal.headers["Retry-After"]) == ((429, "overloaded"), "1")
         assert call(worker, "/candidates", {"user": "ann"}).status == 200
     wait_for(lambda: call(worker, "/events", event).status == 200)
