@@ -22,13 +22,12 @@ from freshrecall.models.ann.index import (
 )
 from freshrecall.models.nn.embeddings import WIDTH
 from freshrecall.models.nn.linalg import dot
-from freshrecall.models.nn.top_k import argsort_descending, top_k
+from freshrecall.models.nn.top_k import argsort_descending, count_above, top_k
 from freshrecall.state.jit.kernel import f32, inlined, kernel
 from freshrecall.state.jit.simd import (
     CACHE_LINE,
     LANES,
     broadcast,
-    count_bits,
     load,
     lowest_bit,
     mask_above,
@@ -162,10 +161,7 @@ def _keep_above(index: Index, scan: Scan, floor: float, size: int, end: int) -> 
 @inlined
 def _count_above(scan: Scan, size: int, limit: float) -> int:
     store(scan.scores, size, broadcast(-np.inf))
-    above = 0
-    for at in range(0, size, LANES):
-        above += count_bits(mask_above(load(scan.scores, at), limit))
-    return above
+    return count_above(scan.scores, size, limit)
 
 
 @kernel

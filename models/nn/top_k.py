@@ -25,7 +25,8 @@ _ARITHMETIC_STEPS, _BITWISE_STEPS = 12, 36  # of bisection. The second kind is s
 
 
 @inlined
-def _count_above(scores: Array, size: int, limit: float) -> int:
+def count_above(scores: Array, size: int, limit: float) -> int:
+    """The spare cells must hold -inf."""
     above = 0
     for at in range(0, size, LANES):
         above += count_bits(mask_above(load(scores, at), limit))
@@ -74,7 +75,7 @@ def _bisect(scores: Array, size: int, fewest: int, most: int) -> tuple[float, fl
         middle = f32(0.5) * low + f32(0.5) * high if step < _ARITHMETIC_STEPS else _halfway_in_bits(low, high)
         if not low < middle < high:
             break
-        count = _count_above(scores, size, middle)
+        count = count_above(scores, size, middle)
         if count > most:
             low = middle
             continue
@@ -96,7 +97,7 @@ def top_k(scores: Array, size: int, fewest: int, most: int, out: Array) -> int:
         return _positions_above(scores, size, high, out)
     # Equal scores straddle the cut, so the first of them make up the number.
     ties, taken = fewest - above, 0
-    if _count_above(scores, size, low) >= fewest:
+    if count_above(scores, size, low) >= fewest:
         low = np.nextafter(low, high)
     for at in range(size):
         if scores[at] > high or (ties and scores[at] >= low):
@@ -112,7 +113,7 @@ def argsort_descending(scores: Array, size: int, out: Array) -> None:
     store(scores, size, broadcast(-np.inf))
     out[: size + 1] = -1
     for at in range(size):
-        place = _count_above(scores, size, scores[at])
+        place = count_above(scores, size, scores[at])
         while out[place] >= 0:
             place += 1
         out[place] = at

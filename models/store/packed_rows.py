@@ -12,7 +12,7 @@ import numpy as np
 from freshrecall.models.store.shared import TICK
 from freshrecall.state.jit.kernel import kernel, pinned
 from freshrecall.state.tables.arrays import Array, zeros
-from freshrecall.state.tables.ragged import Ragged, resize, row_of
+from freshrecall.state.tables.ragged import Ragged, set_row
 
 
 @kernel
@@ -20,11 +20,9 @@ def _set_rows(ragged: Ragged, rows: Array, lengths: Array, cells: Array) -> None
     """`lengths` are in bytes."""
     start = 0
     for n in range(len(rows)):
-        resize(ragged, rows[n], lengths[n] // cells.itemsize, 0)
-        stored, given = row_of(ragged, rows[n]), cells[start:]
-        for at in range(len(stored)):
-            stored[at] = given[at]
-        start += len(stored)
+        end = start + lengths[n] // cells.itemsize
+        set_row(ragged, rows[n], cells[start:end])
+        start = end
 
 
 @cache
